@@ -1,0 +1,1 @@
+"""One file an estimator: each validates, poses a problem and names the results."""

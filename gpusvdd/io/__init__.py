@@ -1,0 +1,1 @@
+"""Table files, their preparation, and model files."""

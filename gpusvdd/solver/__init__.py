@@ -1,0 +1,1 @@
+"""The QP, working-set SMO, the refinement loop and the screen, written once for every backend."""
