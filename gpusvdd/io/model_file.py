@@ -1,0 +1,121 @@
+"""Model files: a model's state as JSON, with its arrays beside it. Loading runs no code from the file."""
+
+from importlib import import_module
+from pathlib import Path, PurePath
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import gpusvdd
+from gpusvdd import storage
+
+# Besides the public estimators, the only classes that a file can name.
+_TABLE_CLASSES = {
+    "TableModel": "gpusvdd.io.table_model",
+    "Preparation": "gpusvdd.io.preparation",
+    "SparsePreparation": "gpusvdd.io.libsvm",
+}
+
+
+def save(model: Any, path: storage.Location) -> None:
+    """Write a gpusvdd model to a path or an fsspec URL. An existing file survives a failed write."""
+    if _class_named(type(model).__name__) is not type(model):
+        raise _foreign(model, "the model")
+    arrays: dict[str, np.ndarray] = {}
+    storage.write(path, {"written_by": gpusvdd.__version__, "model": _encode(model, arrays, "the model")}, arrays)
+
+
+def load(path: storage.Location) -> Any:
+    """Read what `save` wrote; a file from `gpusvdd fit` gives a `TableModel`."""
+    header, arrays = storage.read(path)
+    try:
+        if "object" not in header.get("model", ()):
+            raise ValueError("it holds no model")
+        return _decode(header["model"], arrays)
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        raise storage.DamagedFileError(path, error) from error
+
+
+def _class_named(name: str) -> type | None:
+    if name in _TABLE_CLASSES:
+        return getattr(import_module(_TABLE_CLASSES[name]), name)
+    return getattr(gpusvdd, name) if name in gpusvdd.__all__ and name[0].isupper() else None
+
+
+def _foreign(value: Any, name: str) -> TypeError:
+    return TypeError(
+        f"A model file holds only gpusvdd models and plain data, but {name} is a {type(value).__name__}. "
+        "Use pickle for pipelines, subclasses and callable kernels."
+    )
+
+
+def _encode(value: Any, arrays: dict[str, np.ndarray], name: str) -> Any:
+    """`value` as JSON, where each JSON object is `{kind: content}`. Its arrays are added to `arrays`."""
+
+    def each(items: Any) -> list[Any]:
+        return [_encode(item, arrays, name) for item in items]
+
+    if isinstance(value, np.ndarray) and value.dtype == object:
+        return {"objects": [each(value.ravel()), value.shape]}
+    if isinstance(value, np.ndarray | np.generic):
+        key = str(len(arrays))
+        arrays[key] = np.asarray(value)
+        return {"array" if isinstance(value, np.ndarray) else "scalar": key}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, list):
+        return each(value)
+    if isinstance(value, tuple):
+        return {"tuple": each(value)}
+    if isinstance(value, dict):
+        return {"dict": [[_encode(key, arrays, name), _encode(item, arrays, repr(key))] for key, item in value.items()]}
+    if isinstance(value, PurePath):
+        return {"path": str(value)}
+    if sparse.issparse(value) and value.format == "csr":
+        kind = "csr_array" if isinstance(value, sparse.sparray) else "csr_matrix"
+        return {kind: [each([value.data, value.indices, value.indptr]), value.shape]}
+    if (
+        isinstance(value, np.random.RandomState)
+        and (state := value.get_state(legacy=False))["bit_generator"] == "MT19937"
+    ):
+        return {"random_state": _encode(state, arrays, name)}
+    if _class_named(type(value).__name__) is type(value):
+        return {"object": [type(value).__name__, _encode(value.__getstate__(), arrays, name)]}
+    raise _foreign(value, name)
+
+
+def _decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return [_decode(item, arrays) for item in node]
+    if not isinstance(node, dict):
+        return node
+    match list(node.items()):
+        # Each array is handed out once, so that a small file cannot multiply one into a huge model.
+        case [("array", key)]:
+            return arrays.pop(key)
+        case [("scalar", key)]:
+            return arrays.pop(key)[()]
+        case [("objects", [list(items), shape])]:
+            return np.fromiter(_decode(items, arrays), dtype=object).reshape(shape)
+        case [("tuple", list(items))]:
+            return tuple(_decode(items, arrays))
+        case [("dict", list(pairs))]:
+            return dict(_decode(pairs, arrays))
+        case [("path", text)]:
+            return Path(text)
+        case [("csr_array" | "csr_matrix" as kind, [[_, _, _] as parts, shape])]:
+            matrix = getattr(sparse, kind)(tuple(_decode(parts, arrays)), shape=tuple(shape))
+            matrix.check_format()  # compiled loops trust the indices
+            return matrix
+        case [("random_state", encoded)]:
+            state, random = _decode(encoded, arrays), np.random.RandomState()
+            if not 0 <= state["state"]["pos"] <= 624:  # NumPy does not check this index
+                raise ValueError("its random state is out of range")
+            random.set_state(state)
+            return random
+        case [("object", [name, {"dict": _} as encoded])] if cls := _class_named(name):
+            model: Any = object.__new__(cls)
+            getattr(model, "__setstate__", vars(model).update)(_decode(encoded, arrays))
+            return model
+    raise ValueError(f"it holds something unknown: {str(node)[:60]}")

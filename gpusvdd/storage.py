@@ -1,0 +1,111 @@
+"""Arrays and a header in one file, written atomically: models and checkpoints.
+
+The file is an uncompressed zip that `numpy.load` can open: `header.json`, and one `.npy` member an array.
+"""
+
+import json
+import math
+import os
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from typing import IO, Any
+
+import numpy as np
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+from numpy.lib import format as npy
+
+FORMAT_VERSION = 1
+_HEADER = "header.json"
+
+Location = str | os.PathLike[str]
+
+
+class DamagedFileError(ValueError):
+    """The file is cut short, altered, or not one of ours."""
+
+    def __init__(self, path: Location, cause: object) -> None:
+        super().__init__(os.fspath(path), str(cause))
+
+    def __str__(self) -> str:
+        return "{} is damaged or is not a gpusvdd file ({}).".format(*self.args)
+
+
+@contextmanager
+def replacing(path: Location) -> Iterator[IO[bytes]]:
+    """Open a file that takes the place of `path` only once the block has ended without an error."""
+    fs, target = url_to_fs(os.fspath(path))
+    local = isinstance(fs, LocalFileSystem)
+    if local and os.path.exists(target) and not os.path.isfile(target):
+        with open(target, "wb") as device:  # a pipe or /dev/null must not be renamed over
+            yield device
+        return
+    if local:
+        target = os.path.realpath(target)
+    temporary = f"{target}.{uuid.uuid4().hex[:12]}.tmp"
+    try:
+        with open(temporary, "wb") if local else fs.open(temporary, "wb") as file:
+            if local and os.path.exists(target):
+                os.chmod(temporary, os.stat(target).st_mode)  # a private file stays private
+            yield file
+            if local:
+                file.flush()
+                os.fsync(file.fileno())
+        fs.mv(temporary, target)
+    except BaseException as error:
+        with suppress(OSError):
+            fs.rm_file(temporary)
+        if isinstance(error, OSError) and error.errno and error.filename in (None, temporary):
+            raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
+        raise
+
+
+def write(path: Location, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
+    """Write `header` (anything that JSON holds) and `arrays` to a path or an fsspec URL."""
+    envelope = {"gpusvdd_format": FORMAT_VERSION, "arrays": sorted(arrays), "header": header}
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(envelope))
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                npy.write_array(member, np.asarray(array), version=(2, 0), allow_pickle=False)
+
+
+def read(path: Location) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Read what `write` wrote. No code runs, and memory stays in proportion to the file's size."""
+    fs, source = url_to_fs(os.fspath(path))
+    with fs.open(source, "rb") as file:
+        content = file.read()
+    # With the bytes in memory, any failure but a lack of memory is the content's, whichever parser raised it.
+    try:
+        archive = zipfile.ZipFile(BytesIO(content))
+        members = archive.infolist()
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+            raise ValueError("it has compressed members")
+        if sum(member.file_size for member in members) > len(content):
+            raise ValueError("its members claim more bytes than it holds")
+        envelope = json.loads(archive.read(_HEADER))
+        version = envelope["gpusvdd_format"]
+        if version <= FORMAT_VERSION:
+            names = [member.filename.removesuffix(".npy") for member in members if member.filename != _HEADER]
+            if sorted(names) != envelope["arrays"]:
+                raise ValueError("its arrays are not those that its header lists")
+            return dict(envelope["header"]), {name: _read_array(archive, f"{name}.npy") for name in names}
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise DamagedFileError(path, error) from error
+    raise ValueError(f"{path} has format {version}, and this gpusvdd reads up to {FORMAT_VERSION}. Upgrade gpusvdd.")
+
+
+def _read_array(archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    with archive.open(name) as member:
+        if npy.read_magic(member) != (2, 0):
+            raise ValueError(f"{name} has an unknown layout")
+        shape, _, dtype = npy.read_array_header_2_0(member)
+        if dtype.itemsize == 0 or math.prod(shape) * dtype.itemsize != archive.getinfo(name).file_size - member.tell():
+            raise ValueError(f"{name} claims the shape {shape}, which is not what it holds")
+        member.seek(0)
+        return npy.read_array(member, allow_pickle=False)

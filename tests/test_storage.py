@@ -1,0 +1,105 @@
+import errno
+import io
+import os
+import pickle
+import zipfile
+
+import numpy as np
+import pytest
+
+from gpusvdd import storage
+
+HEADER = {"name": "bag", "limit": float("inf"), "rows": [1, 2]}
+ARRAYS = {"a": np.arange(6.0).reshape(2, 3).T, "none": np.empty((0, 4), np.float32), "file": np.array(["x", "yz"])}
+
+
+def assert_same(header, arrays):
+    assert header == HEADER
+    assert list(arrays) == list(ARRAYS)
+    for name, expected in ARRAYS.items():
+        np.testing.assert_array_equal(arrays[name], expected, strict=True)
+
+
+@pytest.fixture
+def path(tmp_path):
+    storage.write(tmp_path / "state[1]", HEADER, ARRAYS)
+    return tmp_path / "state[1]"
+
+
+def rewrite(path, compression=zipfile.ZIP_STORED, **changed):
+    with zipfile.ZipFile(path) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in members.items():
+            archive.writestr(name, changed.get(name.split(".")[0], content))
+
+
+def test_round_trip_and_numpy_can_open_it(path):
+    assert_same(*storage.read(path))
+    with np.load(path, allow_pickle=False) as plain:
+        np.testing.assert_array_equal(plain["a"], ARRAYS["a"])
+
+
+def test_urls_go_through_fsspec():
+    storage.write("memory://checkpoints/bag", HEADER, ARRAYS)
+    assert_same(*storage.read("memory://checkpoints/bag"))
+
+
+def test_a_full_disk_is_named_and_the_old_file_survives(path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "full")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space left on device.*state\[1\]'"):
+        storage.write(path, {}, {})
+    assert_same(*storage.read(path))
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_links_and_permissions_are_kept(path):
+    path.chmod(0o600)
+    link = path.with_name("link")
+    link.symlink_to(path)
+    storage.write(link, {"new": 1}, {})
+    assert link.is_symlink()
+    assert storage.read(path) == ({"new": 1}, {})
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_folder_is_not_replaced(tmp_path):
+    with pytest.raises(IsADirectoryError):
+        storage.write(tmp_path, {}, {})
+
+
+def test_a_newer_format_asks_for_an_upgrade(path):
+    rewrite(path, header='{"gpusvdd_format": 2}')
+    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+        storage.read(path)
+
+
+@pytest.mark.parametrize("descr", ["<f8", "|V0", "|O"])
+def test_a_claim_of_a_huge_array_is_refused(path, descr):
+    claim = io.BytesIO()
+    np.lib.format.write_array_header_2_0(claim, {"descr": descr, "fortran_order": False, "shape": (10**14,)})
+    rewrite(path, a=claim.getvalue())
+    with pytest.raises(storage.DamagedFileError, match="claims the shape"):
+        storage.read(path)
+
+
+def test_a_zip_bomb_is_refused(path):
+    rewrite(path, zipfile.ZIP_DEFLATED, header=b" " * 10**7)
+    with pytest.raises(storage.DamagedFileError, match="compressed") as caught:
+        storage.read(path)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)  # it may come from a worker
+
+
+def test_every_cut_and_flipped_byte_is_caught_or_harmless(path):
+    whole = path.read_bytes()
+    for at in range(len(whole)):
+        for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 0x55]) + whole[at + 1 :]):
+            path.write_bytes(damaged)
+            try:
+                state = storage.read(path)
+            except storage.DamagedFileError:
+                continue
+            assert_same(*state)
