@@ -1,0 +1,116 @@
+"""A strict stand-in for `cupy`: NumPy underneath, raw kernels on the emulator, and a count of what a GPU would do.
+
+Where CuPy would silently misbehave (an index out of range, a mistyped kernel argument), this raises.
+"""
+
+import contextlib
+import functools
+import sys
+from importlib.machinery import ModuleSpec
+from importlib.util import module_from_spec
+
+import cupy as real
+import numpy as np
+
+from . import fake_array, fake_device
+from .fake_array import forward, ndarray, ufunc, unwrap
+from .fake_device import DEFAULT_MEMORY, Machine, machine
+from .module import load
+
+
+class RawKernel:
+    def __init__(self, code, name, options=()):
+        if not isinstance(options, tuple):
+            raise TypeError("options must be a tuple")
+        self.code, self.name, self.options = code, name, options
+
+    def __call__(self, grid, block, args):
+        if not isinstance(args, tuple):
+            raise TypeError("args must be a tuple")
+        fake_device.current_device()
+        load(self.code, self.options, machine.checked).launch(self.name, grid, block, [unwrap(arg) for arg in args])
+        machine.counters.kernels[self.name] += 1
+
+
+class RawModule:
+    def __init__(self, *, code, options=()):
+        self.code, self.options = code, options
+
+    def get_function(self, name):
+        load(self.code, self.options, machine.checked).kernel(name)
+        return RawKernel(self.code, name, self.options)
+
+
+def _borrow(model, source, name):
+    """Return what stands for `name`, if both CuPy's module `model` and NumPy's module `source` have it."""
+    if name.startswith("_") or not (hasattr(model, name) and hasattr(source, name)):
+        raise AttributeError(f"module {model.__name__!r} has no attribute {name!r}, or its stand-in lacks it")
+    theirs, ours = getattr(model, name), getattr(source, name)
+    if isinstance(ours, np.ufunc):
+        return ufunc(name)
+    if callable(ours) and not isinstance(ours, type):
+        return forward(name, theirs, ours)
+    if theirs is ours or isinstance(ours, float):  # scalar types and constants
+        return ours
+    raise AttributeError(f"the stand-in lacks {model.__name__}.{name}")
+
+
+MODULES = {}
+
+
+def _module(name, source=None, **members):
+    module = MODULES[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
+    vars(module).update(members)
+    if source:
+        module.__getattr__ = functools.cache(functools.partial(_borrow, sys.modules[name], source))
+    return module
+
+
+cupy = _module(
+    "cupy",
+    np,
+    __version__=real.__version__,
+    ndarray=ndarray,
+    ufunc=ufunc,
+    array=fake_array.array,
+    asarray=fake_array.asarray,
+    asanyarray=fake_array.asarray,
+    asnumpy=fake_array.asnumpy,
+    from_dlpack=fake_array.from_dlpack,
+    empty=fake_array.empty,
+    empty_like=fake_array.empty_like,
+    RawKernel=RawKernel,
+    RawModule=RawModule,
+    get_default_memory_pool=fake_device.MemoryPool,
+    get_array_module=lambda *args: cupy if any(isinstance(arg, ndarray) for arg in args) else np,
+    linalg=_module("cupy.linalg", np.linalg),
+    cuda=_module(
+        "cupy.cuda",
+        Device=fake_device.Device,
+        memory=_module("cupy.cuda.memory", OutOfMemoryError=fake_device.OutOfMemoryError),
+        runtime=_module(
+            "cupy.cuda.runtime",
+            CUDARuntimeError=fake_device.CUDARuntimeError,
+            getDevice=fake_device.current_device,
+            getDeviceCount=fake_device.device_count,
+            getDeviceProperties=fake_device.device_properties,
+        ),
+    ),
+)
+
+
+@contextlib.contextmanager
+def installed(checked=False, devices=1, memory_limit=None):
+    """Make `import cupy` give the stand-in, and yield its `Counters`.
+
+    `memory_limit` is in bytes for each device. With no devices, and outside this block, the stand-in acts as CuPy
+    does without a driver.
+    """
+    modules, settings = {name: sys.modules[name] for name in MODULES}, vars(machine).copy()
+    sys.modules.update(MODULES)
+    vars(machine).update(vars(Machine(devices, checked, DEFAULT_MEMORY if memory_limit is None else memory_limit)))
+    try:
+        yield machine.counters
+    finally:
+        sys.modules.update(modules)
+        vars(machine).update(settings)

@@ -1,0 +1,149 @@
+"""The imaginary GPUs behind the CuPy stand-in: which is current, what they hold, and what was asked of them."""
+
+import threading
+import weakref
+from collections import Counter
+from dataclasses import dataclass, field
+
+import numpy as np
+from cupy.cuda.memory import OutOfMemoryError
+from cupy.cuda.runtime import CUDARuntimeError
+
+NO_DRIVER, INVALID_DEVICE = 35, 101
+DEFAULT_MEMORY = 16 * 2**30
+
+
+@dataclass
+class Counters:
+    """The things that decide speed on a real GPU."""
+
+    kernels: Counter = field(default_factory=Counter)  # raw launches, by kernel
+    operations: Counter = field(default_factory=Counter)  # array operations, by function
+    waits: Counter = field(default_factory=Counter)  # host round trips, by cause
+    uploads: int = 0
+    bytes_to_device: int = 0
+    bytes_to_host: int = 0
+
+    @property
+    def launches(self):
+        return self.kernels.total() + self.operations.total()
+
+    @property
+    def round_trips(self):
+        return self.waits.total()
+
+    def reset(self):
+        self.__init__()
+
+
+@dataclass
+class Machine:
+    devices: int = 0
+    checked: bool = False
+    memory_limit: int = DEFAULT_MEMORY
+    counters: Counters = field(default_factory=Counters)
+
+
+class _Thread(threading.local):
+    def __init__(self):
+        self.entered = [0]  # the last is the current device
+
+
+machine = Machine()
+_thread = _Thread()
+_allocations = {}  # id of a NumPy array that owns device memory -> (weak reference, device)
+_used = Counter()
+
+
+def device_count():
+    if not machine.devices:
+        raise CUDARuntimeError(NO_DRIVER)
+    return machine.devices
+
+
+def current_device():
+    device_count()
+    return _thread.entered[-1]
+
+
+def _existing(device):
+    if not 0 <= device < device_count():
+        raise CUDARuntimeError(INVALID_DEVICE)
+    return device
+
+
+def device_properties(device):
+    name = f"Emulated GPU {_existing(device)}".encode()
+    return {"name": name, "major": 9, "minor": 0, "multiProcessorCount": 4, "totalGlobalMem": machine.memory_limit}
+
+
+class Device:
+    def __init__(self, device=None):
+        self.id = current_device() if device is None else int(device)
+
+    def __int__(self):
+        return self.id
+
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
+    def __repr__(self):
+        return f"<CUDA Device {self.id}>"
+
+    def __enter__(self):
+        _thread.entered.append(_existing(self.id))
+        return self
+
+    def __exit__(self, *error):
+        _thread.entered.pop()
+
+    @property
+    def mem_info(self):
+        return machine.memory_limit - _used[_existing(self.id)], machine.memory_limit
+
+    @property
+    def attributes(self):
+        return {"MultiProcessorCount": device_properties(self.id)["multiProcessorCount"]}
+
+    def synchronize(self):
+        machine.counters.waits["synchronize"] += 1
+
+
+class MemoryPool:
+    """Memory is returned as soon as an array dies, so the pool never holds any in reserve."""
+
+    def used_bytes(self):
+        return _used[current_device()]
+
+    def free_bytes(self):
+        return 0
+
+    def free_all_blocks(self):
+        current_device()
+
+
+def allocate(data, device):
+    """Charge the memory under `data` to `device`, once, for as long as it lives."""
+    while isinstance(data.base, np.ndarray):
+        data = data.base
+    key, size = id(data), data.nbytes
+    if key in _allocations or data.base is not None:
+        return
+    if _used[device] + size > machine.memory_limit:
+        raise OutOfMemoryError(size, _used[device], machine.memory_limit)
+
+    def free(_):
+        del _allocations[key]
+        _used[device] -= size
+
+    _used[device] += size
+    _allocations[key] = weakref.ref(data, free), device
+
+
+def allocation_at(address):
+    """Return the NumPy array that owns a device address, and its device."""
+    for reference, device in _allocations.copy().values():
+        owner = reference()
+        if owner is not None and 0 <= address - owner.ctypes.data < owner.nbytes:
+            return owner, device
+    raise ValueError(f"{address:#x} is not an address in device memory")
