@@ -106,6 +106,15 @@ EMU_MATH(fma, EMU_THREE, a, b, c)
     inline bool isnan(T a) { return a != a; }
 EMU_REAL(float) EMU_REAL(double)
 
+// CUDA accepts these mixed operands and no others: min(long long, int) is an error there too.
+#define EMU_MIXED(name, Wide, Other)                               \
+    inline Wide name(Wide a, Other b) { return name(a, (Wide)b); } \
+    inline Wide name(Other a, Wide b) { return name((Wide)a, b); }
+EMU_MIXED(min, unsigned, int) EMU_MIXED(min, unsigned long long, long long) EMU_MIXED(min, double, float)
+EMU_MIXED(max, unsigned, int) EMU_MIXED(max, unsigned long long, long long) EMU_MIXED(max, double, float)
+inline float pow(float a, int b) { return powf(a, b); }
+inline double pow(double a, int b) { return pow(a, double(b)); }
+
 inline float rsqrtf(float a) { return rsqrt(a); }
 inline float __expf(float a) { return expf(a); }
 inline float __logf(float a) { return logf(a); }
