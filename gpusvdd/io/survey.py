@@ -1,0 +1,154 @@
+"""Which columns of a table are numbers, which are categories, and which are only carried along."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpusvdd.io import cells
+from gpusvdd.io.pieces import Pieces
+
+MOST_CATEGORIES = 256
+TIME_STAMP = "a time stamp"
+_FEW_ROWS = 10  # so few rows may all differ, or count up, by chance
+_ID_NAME = re.compile(
+    r"(?i:(^|[ _.-])(id|uuid|guid)$|^id[ _]|^(index|row|serial|unnamed: 0|__index_level_\d+__)$)|[a-z]I[dD]$"
+)
+_STAMP_NAME = re.compile(r"(?i)time[ _]?stamp|date[ _]?time|unix[ _]?time|^date$")
+_CLOCK_NAME = re.compile(r"(?i)(^|[^a-z])(time|date|epoch|ts)([^a-z]|$)|^(t|seconds)$")
+
+
+@dataclass
+class Census:
+    """What one column holds. The censuses of two pieces add up."""
+
+    filled: int = 0
+    gaps: int = 0
+    numbers: int = 0  # with cells such as 12%, which are meant as numbers
+    times: int = 0
+    fractions: int = 0
+    steps: int = 0  # from one number to the next
+    rises: int = 0
+    falls: int = 0
+    rises_by_one: int = 0
+    first_gap: str = ""
+    first_unreadable: str = ""
+    first_word: str = ""
+    words: dict[str, str] = field(default_factory=dict)  # spellings by lower case; one too many means "many"
+
+    def __add__(self, later: "Census") -> "Census":
+        words = self.words if len(self.words) > MOST_CATEGORIES else later.words | self.words
+        return Census(
+            words=words,
+            **{
+                name: (value or getattr(later, name)) if isinstance(value, str) else value + getattr(later, name)
+                for name, value in vars(self).items()
+                if name != "words"
+            },
+        )
+
+
+@dataclass(frozen=True)
+class Survey:
+    rows: int
+    census: dict[str, Census]
+    numeric: list[str]
+    categories: dict[str, list[str]]
+    left_out: dict[str, str]  # with the reason
+
+    @property
+    def time(self) -> str | None:
+        return next((name for name, reason in self.left_out.items() if reason == TIME_STAMP), None)
+
+
+def survey(
+    tables: Pieces, left_out: dict[str, str], as_numbers: Collection[str], as_categories: Collection[str]
+) -> Survey:
+    """Decide each column's kind from all of its cells, except where the arguments have decided it."""
+    census = tables.reduce(
+        partial(_count_table, as_categories=sorted(as_categories)), lambda a, b: {name: a[name] + b[name] for name in a}
+    )
+    rows = max((column.filled + column.gaps for column in census.values()), default=0)
+    found = Survey(rows, census, [], {}, {})
+    for name, column in census.items():
+        chosen = column.filled and (name in as_numbers or name in as_categories)
+        if reason := left_out.get(name) or (not chosen and _reason_to_leave_out(name, column)):
+            found.left_out[name] = reason
+        elif column.first_unreadable and (column.numbers or name in as_numbers):
+            raise ValueError(f"{column.first_unreadable} Correct it, or pass the column to --ignore or --category.")
+        elif column.numbers:
+            found.numeric.append(name)
+        elif len(column.words) > MOST_CATEGORIES:
+            raise ValueError(
+                f"Column {name!r} has more than {MOST_CATEGORIES} categories, the most that can be fitted."
+            )
+        else:
+            found.categories[name] = [column.words[word] for word in sorted(column.words)]
+    return found
+
+
+def _reason_to_leave_out(name: str, column: Census) -> str | None:
+    if not column.filled:
+        return "empty"
+    if 2 * column.times > column.filled:
+        if column.first_word:  # often a row of totals, which must not be learned as normal
+            raise ValueError(f"{column.first_word} is not a time stamp. Correct it, or pass the column to --ignore.")
+        return TIME_STAMP
+    if column.numbers == column.filled:
+        one_way = (column.rises == 0) != (column.falls == 0)
+        if (_STAMP_NAME.search(name)) or (one_way and _CLOCK_NAME.search(name)):
+            return TIME_STAMP
+        if column.rises_by_one == column.steps >= _FEW_ROWS:
+            return "a row counter"
+    if _ID_NAME.search(name) and not column.fractions:
+        return "an identifier"
+    mostly_distinct = len(column.words) > min(MOST_CATEGORIES, max(_FEW_ROWS, column.filled // 2))
+    if mostly_distinct and 2 * column.numbers < column.filled:
+        return "an identifier or free text"
+    return None
+
+
+def _count_table(table: pa.Table, as_categories: Collection[str]) -> dict[str, Census]:
+    return {name: _count(table, name, name in as_categories) for name in table.column_names}
+
+
+def _count(table: pa.Table, name: str, as_category: bool) -> Census:
+    census = Census()
+    if as_category:
+        values = np.full(table.num_rows, np.nan)
+        other = np.flatnonzero(cells.words(table[name]).is_valid().to_numpy())
+    else:
+        values, other = cells.parse_numbers(table[name], cells.origin(table, "decimal"))
+    is_gap = np.isnan(values)
+    numbers = values[~is_gap]
+    is_gap[other] = False
+    census.gaps, census.filled, census.numbers = int(is_gap.sum()), len(numbers) + len(other), len(numbers)
+    if census.gaps:
+        census.first_gap = cells.where(table, int(is_gap.argmax()), name)
+    steps = np.diff(numbers[np.isfinite(numbers)])
+    census.fractions = np.count_nonzero(numbers != np.floor(numbers))
+    census.steps, census.rises_by_one = len(steps), np.count_nonzero(steps == 1)
+    census.rises, census.falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    if len(other) == 0:
+        return census
+
+    text = cells.words(table[name].take(other))
+    if not as_category:
+        lower = pc.utf8_lower(text)
+        is_time = pc.match_substring_regex(lower, cells.TIME).to_numpy() | pa.types.is_temporal(table[name].type)
+        census.times = int(is_time.sum())
+        census.numbers += int((pc.match_substring_regex(lower, cells.NUMBER_LIKE).to_numpy() & ~is_time).sum())
+        census.first_unreadable = cells.not_a_number(table, other[0], name)
+        if not is_time.all():
+            census.first_word = cells.quoted(table, other[is_time.argmin()], name)
+    spellings = text.unique()
+    lower = pc.utf8_lower(spellings)
+    distinct = lower.unique()[: MOST_CATEGORIES + 1]
+    census.words = dict(
+        zip(distinct.to_pylist(), spellings.take(pc.index_in(distinct, lower)).to_pylist(), strict=True)
+    )
+    return census
