@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -78,6 +79,12 @@ def find_columns(table: pa.Table, wanted: Sequence[str]) -> list[str]:
         source = origin(table, "source") or "The table"
         raise ValueError(f"{source} has no column {listed(missing)}. It has {listed(present)}.")
     return [found[0] for found in choices]
+
+
+def find_optional(table: pa.Table, name: str | None) -> str | None:
+    with suppress(ValueError):
+        return name and find_columns(table, [name])[0]
+    return None
 
 
 def _folded(name: str) -> str:
@@ -163,3 +170,20 @@ def numbers(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
 
 def positional_names(count: int) -> list[str]:
     return [f"x{at}" for at in range(count)]
+
+
+def instants(column: pa.ChunkedArray) -> np.ndarray | None:
+    """Time stamps as numbers or datetime64. None unless all are numbers or ISO 8601: 01/02/2024 has two readings."""
+    if np.isfinite(values := parse_numbers(column, "")[0]).all():
+        return values
+    stamps = pd.to_datetime(as_text(column).to_pandas(), format="ISO8601", utc=True, errors="coerce")
+    return None if stamps.isna().any() else stamps.dt.tz_localize(None).to_numpy("datetime64[us]")
+
+
+def labels(table: pa.Table, column: str) -> pa.ChunkedArray:
+    """A column of labels as text. "none" can be a class, so fewer words count as gaps here."""
+    text = pc.utf8_trim_whitespace(as_text(table[column]))
+    missing = pc.is_in(pc.ascii_lower(text), pa.array(["", "nan", "na", "n/a", "null", "?"])).to_numpy()
+    if missing.any():
+        raise ValueError(f"{where(table, int(missing.argmax()), column)} has no label.")
+    return text

@@ -31,7 +31,7 @@ class _Layout:
 
 
 def read(stream: IO[str], text: str, source: str, decimal: str) -> Iterator[pa.Table]:
-    """Tables of text cells, from `text` and then the rest of `stream`. Empty rows are dropped."""
+    """Tables of text cells, from `text` and then the rest of `stream`. Rows that are empty or only dashes are dropped."""
     layout = _layout(text, source)
     text, first_row = text[layout.start :], 1
     while True:
@@ -90,7 +90,7 @@ def _split(text: str, layout: _Layout, source: str, first_row: int) -> pa.Table:
         ) from error
     empty = pa.scalar(True)
     for column in table.columns:
-        empty = pc.and_(empty, pc.equal(pc.ascii_trim_whitespace(column), ""))
+        empty = pc.and_(empty, pc.equal(pc.ascii_trim(column, " \t-"), ""))
         if not pc.any(empty).as_py():
             return table
     return table.filter(pc.invert(empty))

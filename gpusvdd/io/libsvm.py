@@ -84,6 +84,10 @@ class SparsePreparation:
         return [FEATURES]
 
     @property
+    def numeric(self) -> list[str]:
+        return []
+
+    @property
     def categories(self) -> dict[str, list[str]]:
         return {}
 

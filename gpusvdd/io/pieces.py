@@ -2,10 +2,15 @@
 
 from collections.abc import Callable, Iterable
 from functools import reduce
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+
+
+def joined(*arrays: Any) -> Any:
+    return sparse.vstack(arrays, format="csr") if sparse.issparse(arrays[0]) else np.concatenate(arrays)
 
 
 class Pieces:
@@ -25,9 +30,9 @@ class Pieces:
         """`function` of each piece, merged in order."""
         return reduce(merge, map(function, self.items))
 
-    def stack(self, like: Any) -> Any:
-        """The pieces as one array, for an estimator. `like` is such an array with no rows."""
-        return sparse.vstack(self.items, format="csr") if sparse.issparse(like) else np.concatenate(self.items)
+    def stack(self) -> Any:
+        """The pieces as one array, for an estimator."""
+        return joined(*self.items)
 
 
 class DaskPieces(Pieces):
@@ -46,8 +51,9 @@ class DaskPieces(Pieces):
             level = [reduce(pair, level[at : at + 2]) for at in range(0, len(level), 2)]
         return level[0].compute()
 
-    def stack(self, like: Any) -> Any:
+    def stack(self) -> Any:
         import dask.array as da
 
+        like = DaskPieces(self.items[:1]).map(itemgetter(slice(0))).items[0].compute()
         shape = (np.nan, *like.shape[1:])
         return da.concatenate([da.from_delayed(item, shape, like.dtype, meta=like) for item in self.items])

@@ -134,7 +134,7 @@ class Preparation:
 
     def faulty(self, encoded: np.ndarray) -> np.ndarray:
         """The rows to flag whatever the estimator says, because `transform` hides what is wrong with them."""
-        faulty = self.faults(encoded).any(axis=1)
+        faulty = np.any(self.faults(encoded), axis=1)
         return faulty if self.components is None else faulty | (self.residual(encoded) > self.residual_limit)
 
     def blame(self, encoded: np.ndarray, shares: np.ndarray) -> np.ndarray:

@@ -41,15 +41,12 @@ class Census:
     words: dict[str, str] = field(default_factory=dict)  # spellings by lower case; one too many means "many"
 
     def __add__(self, later: "Census") -> "Census":
-        words = self.words if len(self.words) > MOST_CATEGORIES else later.words | self.words
-        return Census(
-            words=words,
-            **{
-                name: (value or getattr(later, name)) if isinstance(value, str) else value + getattr(later, name)
-                for name, value in vars(self).items()
-                if name != "words"
-            },
-        )
+        total = Census(words=self.words if len(self.words) > MOST_CATEGORIES else later.words | self.words)
+        for name, value in vars(self).items():
+            if name != "words":
+                other = getattr(later, name)
+                setattr(total, name, value or other if name.startswith("first") else value + other)
+        return total
 
 
 @dataclass(frozen=True)
@@ -130,9 +127,9 @@ def _count(table: pa.Table, name: str, as_category: bool) -> Census:
     if census.gaps:
         census.first_gap = cells.where(table, int(is_gap.argmax()), name)
     steps = np.diff(numbers[np.isfinite(numbers)])
-    census.fractions = np.count_nonzero(numbers != np.floor(numbers))
-    census.steps, census.rises_by_one = len(steps), np.count_nonzero(steps == 1)
-    census.rises, census.falls = np.count_nonzero(steps > 0), np.count_nonzero(steps < 0)
+    census.fractions = int(np.sum(numbers != np.floor(numbers)))
+    census.steps, census.rises_by_one = len(steps), int(np.sum(steps == 1))
+    census.rises, census.falls = int(np.sum(steps > 0)), int(np.sum(steps < 0))
     if len(other) == 0:
         return census
 

@@ -160,7 +160,7 @@ def _naming(source: Source) -> Iterator[None]:
         raise ValueError(f"{source.name} cannot be read: {error}") from error
 
 
-def _read(file: io.BufferedReader, source: Source) -> Iterator[pa.Table]:
+def _read(file: Any, source: Source) -> Iterator[pa.Table]:
     with _naming(source), ExitStack() as stack:
         suffix = os.path.splitext(source.name)[1].lower()
         if suffix in COMPRESSIONS:
@@ -171,7 +171,7 @@ def _read(file: io.BufferedReader, source: Source) -> Iterator[pa.Table]:
             archive = zipfile.ZipFile(file)
             if len(names := archive.namelist()) != 1:
                 raise ValueError(f"{source.name} holds {len(names)} files. Unpack it first.")
-            file = io.BufferedReader(archive.open(names[0]))  # type: ignore[type-var]
+            file = stack.enter_context(archive.open(names[0]))
         magic = file.peek(6)
         if magic.startswith(b"PAR1"):
             pieces = _read_parquet(file, source)

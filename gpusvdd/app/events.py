@@ -1,0 +1,62 @@
+"""`score --events`: runs of flagged rows, which may cross the pieces that a file is read in."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pyarrow as pa
+
+from gpusvdd.io import cells
+from gpusvdd.io.table_model import Blame, TableModel
+
+
+@dataclass(frozen=True)
+class Run:
+    source: str
+    first_row: int
+    rows: int
+    start: str
+    end: str
+    worst: float
+    shares: Counter[int]
+
+
+def runs(table: pa.Table, time: str | None, scores: np.ndarray, blame: Blame, shortest: int) -> Iterator[Run]:
+    """The runs of one piece that are long enough, or that the next or the last piece may make so."""
+    first_row, source = cells.first_row(table), cells.origin(table, "source")
+    stamps = cells.as_text(table[time] if time else pa.chunked_array([first_row + np.arange(len(table))]))
+    starts, ends = np.flatnonzero(np.diff(scores < 0, prepend=False, append=False)).reshape(-1, 2).T
+    offsets = np.cumsum(ends - starts) - (ends - starts)  # `blame` holds only the flagged rows
+    kept = (ends - starts >= shortest) | (starts == 0) | (ends == len(table))
+    for start, end, offset in np.column_stack([starts, ends, offsets])[kept].tolist():
+        shares = Blame(*(part[offset : offset + end - start] for part in blame)).totals()
+        times = stamps[start].as_py(), stamps[end - 1].as_py()
+        yield Run(source, first_row + start, end - start, *times, float(scores[start:end].min()), shares)
+
+
+def listing(model: TableModel, found: list[Run], shortest: int) -> pa.Table:
+    events: list[Run] = []
+    for run in found:
+        if events and ((last := events[-1]).source, last.first_row + last.rows) == (run.source, run.first_row):
+            worst, shares = min(last.worst, run.worst), last.shares + run.shares
+            events[-1] = replace(last, rows=last.rows + run.rows, end=run.end, worst=worst, shares=shares)
+        else:
+            events.append(run)
+    events = [event for event in events if event.rows >= shortest]
+    return pa.table(
+        {
+            "start": pa.array([event.start for event in events], pa.string()),
+            "end": pa.array([event.end for event in events], pa.string()),
+            "rows": pa.array([event.rows for event in events], pa.int64()),
+            "worst_score": pa.array([event.worst for event in events], pa.float64()),
+            "reasons": pa.array([_reasons(model, event) for event in events], pa.string()),
+            "file": pa.array([event.source for event in events], pa.string()),
+            "row": pa.array([event.first_row for event in events], pa.int64()),
+        }
+    )
+
+
+def _reasons(model: TableModel, event: Run) -> str:
+    columns, shares = zip(*event.shares.most_common() or [(0, 0)], strict=True)
+    return model.in_words(Blame(np.array([columns]), np.array([shares])))[0]

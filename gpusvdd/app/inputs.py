@@ -1,0 +1,69 @@
+"""A command's input files: read here, or by the workers of a Dask cluster."""
+
+import logging
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from gpusvdd.extras import require
+from gpusvdd.io.pieces import DaskPieces
+from gpusvdd.io.tables import STDIN, Source
+
+_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+
+
+def check_output(out: str, inputs: Sequence[str]) -> None:
+    """Refuse, before any work is done, an output that is an input or has no folder to go in."""
+    fs, path = url_to_fs(out)
+    local = isinstance(fs, LocalFileSystem)
+    if local and not os.path.isdir(os.path.dirname(path)):
+        raise ValueError(f"Cannot write {out}: its folder does not exist.")
+    for url in inputs if fs.exists(path) else ():
+        other_fs, other = url_to_fs("/dev/stdin" if url == STDIN else url)
+        if other_fs == fs and (os.path.isfile(other) and os.path.samefile(path, other) if local else other == path):
+            raise ValueError(f"{out} is an input, and would be written over. Choose another name.")
+
+
+@contextmanager
+def connected(cluster: str) -> Iterator[Any]:
+    """A client of the cluster that --cluster names. One that is started here ends here."""
+    distributed = require("distributed", "dask")
+    with ExitStack() as stack:
+        if cluster in ("local", "cuda"):
+            start = distributed.LocalCluster if cluster == "local" else require("dask_cuda", "rapids").LocalCUDACluster
+            # Workers would log each error with a traceback, before the command reports it in one line.
+            cluster = stack.enter_context(start(silence_logs=logging.CRITICAL, **_LOOPBACK))
+        try:
+            client = stack.enter_context(distributed.Client(cluster))
+        except OSError as error:
+            raise ConnectionError(f"No Dask scheduler answers at {cluster}.") from error
+        try:
+            yield client
+        except distributed.KilledWorker as error:
+            raise MemoryError(
+                "Workers kept dying on one task, most likely for lack of memory. Give them more, or split large files."
+            ) from error
+
+
+def on_workers(sources: Sequence[Source]) -> tuple[pa.Table, DaskPieces]:
+    """A table with the files' columns and no rows, and the `Source` of each task."""
+    from dask import delayed
+    from dask.base import tokenize
+
+    if any(source.url == STDIN for source in sources):
+        raise ValueError("Workers cannot read standard input. Give --cluster files.")
+    heading = next(sources[0].read()).schema.empty_table()
+    parts = []
+    for source in sources:
+        fs, path = url_to_fs(source.url)
+        version = fs.info(path)
+        for part in replace(source, columns=tuple(heading.column_names)).split():
+            # Dask reuses results by name, so the name changes when the file does.
+            parts.append(delayed(part, name=f"source-{tokenize(vars(part), version)}", traverse=False))
+    return heading, DaskPieces(parts)

@@ -1,0 +1,70 @@
+"""What the user asked `fit` and `score` for. The command line's help describes each field."""
+
+import codecs
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Method(StrEnum):
+    svdd = "svdd"
+    bagged = "bagged"
+    entropy = "entropy"
+    lof = "lof"
+    spheres = "spheres"
+    svc = "svc"
+    kmedians = "kmedians"
+
+
+@dataclass(frozen=True)
+class Reading:
+    patterns: list[str]
+    encoding: str
+    decimal: str
+    cluster: str | None
+
+    def __post_init__(self) -> None:
+        if self.decimal not in ("", ".", ","):
+            raise ValueError(f"--decimal must be '.' or ',', not {self.decimal!r}.")
+        try:
+            codecs.lookup(self.encoding)
+        except LookupError:
+            raise ValueError(f"--encoding {self.encoding} is unknown. Common ones are cp1252 and utf-16.") from None
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    method: Method
+    nu: float | None
+    label: str | None
+    settings: list[str]
+    ignore: list[str]
+    number: list[str]
+    category: list[str]
+    pca: int | None
+    false_alarm_rate: float | None
+    checkpoint: str | None
+    device: str
+
+    def __post_init__(self) -> None:
+        if self.false_alarm_rate is not None and not 0 < self.false_alarm_rate < 1:
+            raise ValueError(
+                f"--false-alarm-rate is a share between 0 and 1, such as 0.01, not {self.false_alarm_rate:g}."
+            )
+
+
+@dataclass(frozen=True)
+class ScoreOptions:
+    top: int | None
+    explain: bool
+    events: int | None
+    label: str | None
+    plot: str | None
+    device: str
+
+    def __post_init__(self) -> None:
+        if self.top and self.events:
+            raise ValueError("--top and --events each replace the output. Give one of them.")
+
+    @property
+    def every_row(self) -> bool:
+        return not (self.top or self.events)
