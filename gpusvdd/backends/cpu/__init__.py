@@ -1,0 +1,94 @@
+"""The CPU backend: NumPy arrays, and Numba loops on all allowed threads."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpusvdd.backends.cpu import endings, rows, smo
+from gpusvdd.backends.cpu.threads import aligned, scratch, spread
+from gpusvdd.backends.cpu.tiles import Selection, panel_lanes, sweep
+from gpusvdd.backends.protocol import Backend, Batch, Moves
+from gpusvdd.backends.space import Array, Points
+
+
+def _state(batch: Batch) -> tuple[np.ndarray, ...]:
+    vectors = batch.beta, batch.gradient, batch.lower, batch.upper, batch.linear
+    return batch.starts, *vectors, batch.members, batch.sizes, batch.steps
+
+
+class CpuBackend(Backend):
+    name = "cpu"
+    xp = np
+    working_set = 512
+    batch_limit = 32
+
+    moments = staticmethod(rows.moments)
+    first_equal = staticmethod(rows.first_equal)
+    prepare = staticmethod(rows.prepare)
+
+    def activate(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        if not isinstance(array, np.ndarray):
+            if sparse.issparse(array):
+                return array
+            array = array.get() if hasattr(array, "__cuda_array_interface__") else array
+        return np.asarray(array, dtype, order="C")
+
+    def to_host(self, array: Array) -> Array:
+        return array
+
+    def group_sums(self, X: Array, weight: Array, groups: Array, count: int) -> Array:
+        return sparse.csc_array((weight, groups, np.arange(len(X) + 1)), (count, len(X))) @ X
+
+    def kernel_sum(self, x: Points, z: Points, coef: Array) -> Array:
+        out = np.zeros(len(x))
+        sweep(endings.Sum(out), x, z, coef.reshape(1, -1))
+        return out
+
+    def nearest(self, x: Points, z: Points) -> tuple[Array, Array]:
+        found = endings.Nearest(np.zeros(len(x), np.int64), np.full(len(x), -np.inf, x.space.dtype))
+        sweep(found, x, z)
+        return found
+
+    def entropy(self, x: Points, z: Points, offsets: Array, means: Array, scales: Array) -> Array:
+        dtype, out = x.space.dtype, np.zeros(len(x))
+        padded = np.pad(offsets, (0, panel_lanes(dtype))).astype(dtype)
+        sweep(endings.Entropy(out, padded, means.astype(dtype), scales.astype(dtype)), x, z)
+        return out
+
+    def select(self, batch: Batch, live: np.ndarray) -> np.ndarray:
+        summary, state = np.empty((len(live), 4)), _state(batch)
+        longest = int((batch.starts[1:] - batch.starts[:-1]).max())
+        room = 5 * longest + smo.BINS + self.working_set
+
+        def job(first: int, last: int) -> None:
+            smo.select(first, last, live, state, summary, scratch("select", room, "int32"))
+
+        spread(job, len(live), 5 * longest * len(live))
+        return summary
+
+    def gram(self, batch: Batch, live: np.ndarray) -> Array:
+        width, members = batch.members.shape[1], Selection.lists(batch.members[live], batch.sizes[live])
+        out = aligned(len(live) * width * width, batch.points.space.dtype).reshape(-1, width, width)
+        sweep(endings.Gram(out), batch.points, batch.points, None, (members, members))
+        return out
+
+    def smo(self, batch: Batch, live: np.ndarray, gram: Array, targets: np.ndarray, max_steps: int) -> Moves:
+        shape, state, dtype = gram.shape[:2], _state(batch), batch.points.space.dtype
+        moves = np.empty(shape, np.int32), np.empty(shape), np.empty(len(live), np.int32)
+
+        def job(first: int, last: int) -> None:
+            work, box = scratch("smo", 4 * shape[1], dtype), scratch("box", 3 * shape[1], "float64")
+            smo.smo(first, last, live, state, gram, (targets, max_steps), moves, work, box)
+
+        spread(job, len(live), gram.size / 4)
+        return Moves(*moves)
+
+    def update(self, batch: Batch, live: np.ndarray, moves: Moves) -> None:
+        firsts = batch.starts[live]
+        selections = Selection.ranges(firsts, batch.starts[live + 1] - firsts), Selection.lists(moves.rows, moves.counts)
+        sweep(endings.Sum(batch.gradient), batch.points, batch.points, moves.changes, selections)

@@ -1,0 +1,87 @@
+"""What each primitive does with a line of pair values. `tiles.sweep` compiles `finish` into its loop."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gpusvdd.backends.cpu.functions import kernel, log
+from gpusvdd.backends.cpu.tiles import Line
+from gpusvdd.backends.cpu.vector import (
+    absolute,
+    at,
+    filled,
+    fma,
+    if_less,
+    lane_numbers,
+    lanes_of,
+    largest,
+    load,
+    maximum,
+    smallest,
+    store,
+    total,
+)
+
+
+class Sum(NamedTuple):
+    """Adds `sum_j coef_j K(x, z_j)` to `out[row]`."""
+
+    out: np.ndarray
+
+    def finish(self, line: Line) -> None:
+        running = filled(load(line.pairs, 0), 0.0)
+        for j in range(0, line.width, lanes_of(line.pairs)):
+            value = kernel(load(line.pairs, j) + line.term, line.function, line.degree)
+            running = fma(value, load(line.coef, j), running)
+        at(self.out, line.row)[0] += total(running)
+
+
+class Gram(NamedTuple):
+    """Stores `K(x, z_j)` in `out[problem, position, j]`, whose lines are a whole number of panels."""
+
+    out: np.ndarray
+
+    def finish(self, line: Line) -> None:
+        _, height, width = self.out.shape
+        target = at(self.out, (line.problem * height + line.position) * width + line.start)
+        for j in range(0, line.width, lanes_of(line.pairs)):
+            store(target, j, kernel(load(line.pairs, j) + line.term, line.function, line.degree))
+
+
+class Nearest(NamedTuple):
+    """Keeps the largest pair value of each row in `peak`, and its first position in `where`."""
+
+    where: np.ndarray
+    peak: np.ndarray
+
+    def finish(self, line: Line) -> None:
+        best = load(line.pairs, 0)
+        places = lane_numbers(best)
+        for j in range(lanes_of(line.pairs), line.width, lanes_of(line.pairs)):
+            value = load(line.pairs, j)
+            places, best = if_less(best, value, lane_numbers(best) + j, places), maximum(best, value)
+        highest, peak = largest(best), at(self.peak, line.row)
+        if highest > peak[0]:
+            peak[0] = highest
+            at(self.where, line.row)[0] = line.start + np.int64(smallest(if_less(best, highest, np.inf, places)))
+
+
+class Entropy(NamedTuple):
+    """Adds the entropy deficit's terms to `out[row]`. `offsets` is padded to whole panels."""
+
+    out: np.ndarray
+    offsets: np.ndarray
+    means: np.ndarray
+    scales: np.ndarray
+
+    def finish(self, line: Line) -> None:
+        offsets, mean, scale = at(self.offsets, line.start), at(self.means, line.row)[0], at(self.scales, line.row)[0]
+        running = filled(load(line.pairs, 0), 0.0)
+        for j in range(0, line.width, lanes_of(line.pairs)):
+            value = kernel(load(line.pairs, j) + line.term, line.function, line.degree)
+            u = (mean - value + load(offsets, j)) * scale
+            ratio = maximum(1.0 + u, 1e-30)
+            # The closed form cancels near u = 0, which is where the outermost rows are.
+            series = u * u * fma(fma(u, 1 / 12, -1 / 6), u, 0.5)
+            running = fma(if_less(absolute(u), 0.03, series, ratio * log(ratio) - u), load(line.coef, j), running)
+        at(self.out, line.row)[0] += total(running)

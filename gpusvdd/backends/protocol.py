@@ -1,0 +1,99 @@
+"""What a backend offers. Only these primitives loop over pairs of rows."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from gpusvdd.backends.space import POWER, Array, Points, Space
+
+
+@dataclass(eq=False)
+class Batch:
+    """QPs laid end to end: problem `p` owns the rows from `starts[p]` to `starts[p + 1]`."""
+
+    points: Points
+    starts: np.ndarray  # (problems + 1) int64, on the host.
+    beta: Array  # These five are (rows) float64.
+    gradient: Array
+    lower: Array
+    upper: Array
+    linear: Array
+    members: Array  # (problems, width) int32: each problem's working set, as rows of the batch.
+    sizes: Array  # (problems) int32: how many members are in use.
+    steps: Array  # (problems) int64: SMO steps so far.
+
+
+class Moves(NamedTuple):
+    """The coefficients that one round of SMO changed, a line for each live problem."""
+
+    rows: Array  # (live, width) int32
+    changes: Array  # (live, width) float64
+    counts: Array  # (live) int32
+
+
+class Backend(Protocol):
+    """An array module and the primitives. `live` is always a host array of a batch's problem numbers."""
+
+    name: str
+    xp: Any
+    working_set: int  # Most rows in a working set.
+    batch_limit: int  # Most problems that advance together.
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Make this the current device, and explain running out of memory."""
+
+    def asarray(self, array: Array, dtype: Any = None) -> Array:
+        """`array` on this device, in C order."""
+
+    def to_host(self, array: Array) -> Array:
+        """`array` as NumPy (or SciPy) data."""
+
+    def moments(self, X: Array, weight: Array, centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        """(5, d) on the host, over each column's values within `[low, high]`.
+
+        The lines: total weight, weighted sums of `x - centre` and of its square, minimum, maximum.
+        """
+
+    def first_equal(self, X: Array, labels: Array) -> Array:
+        """For each dense row, the first row with the same bits and the same int32 label."""
+
+    def group_sums(self, X: Array, weight: Array, groups: Array, count: int) -> Array:
+        """(count, d) float64: the weighted sum of each group's dense rows."""
+
+    def prepare(self, X: Array, space: Space) -> Points:
+        """Raw float32 or float64 rows, as the tiles need them."""
+
+    def diagonal(self, points: Points) -> Array:
+        """`K(x_i, x_i)` in float64."""
+        space = points.space
+        if space.gaussian:
+            return self.xp.ones(len(points))
+        argument = points.norms + 2 * points.terms
+        return argument**space.degree if space.function == POWER else self.xp.tanh(argument)
+
+    def kernel_sum(self, x: Points, z: Points, coef: Array) -> Array:
+        """`sum_j coef_j K(x_i, z_j)` in float64. A row's bits do not depend on the other rows of `x`."""
+
+    def nearest(self, x: Points, z: Points) -> tuple[Array, Array]:
+        """For each row, the first `j` that maximises `pair(x_i, z_j) + term(z_j)`, and that maximum."""
+
+    def entropy(self, x: Points, z: Points, offsets: Array, means: Array, scales: Array) -> Array:
+        """`sum_j (1 + u) log1p(u) - u` in float64, with `u = scales_i (offsets_j + means_i - K(x_i, z_j))`."""
+
+    def select(self, batch: Batch, live: np.ndarray) -> np.ndarray:
+        """Choose working sets: the last set's free rows (up to half), then the worst violators from both ends.
+
+        Returns (live, 4) on the host: the highest gradient that can fall, the lowest that can rise,
+        `b'Kb`, and the steps so far.
+        """
+
+    def gram(self, batch: Batch, live: np.ndarray) -> Array:
+        """(live, width, width): each working set's kernel matrix. Entries past its size are unspecified."""
+
+    def smo(self, batch: Batch, live: np.ndarray, gram: Array, targets: np.ndarray, max_steps: int) -> Moves:
+        """Run SMO on each working set until its gap is within its target. Updates `beta` and `steps`."""
+
+    def update(self, batch: Batch, live: np.ndarray, moves: Moves) -> None:
+        """Add the effect of `moves` to each live problem's gradient."""

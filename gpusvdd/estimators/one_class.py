@@ -1,0 +1,132 @@
+"""What SVDD and the one-class SVM share: a single kernel expansion, fitted exactly."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+from gpusvdd.backends import CPU
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import Array, Space
+from gpusvdd.estimators.detector import Detector, weighted_squares
+from gpusvdd.estimators.spaces import space_state
+from gpusvdd.estimators.training import Training
+from gpusvdd.partitions.duplicates import Distinct
+from gpusvdd.partitions.piece import Piece, row_numbers
+from gpusvdd.partitions.sampling import to_host
+from gpusvdd.solver.expansion import Expansion
+from gpusvdd.solver.pool import Pool
+from gpusvdd.solver.problem import OneClass
+from gpusvdd.solver.smo import ROUGHEST
+from gpusvdd.solver.start import solve
+
+SAFETY = 4  # The threshold lies this many rounding errors under the boundary, so that devices agree.
+
+
+@dataclass
+class Solution:
+    """A solved problem on the host, its rows in the order of the input."""
+
+    space: Space
+    support: Piece
+    coef: np.ndarray
+    level: float
+    inside: float  # Every row below its upper bound has a gradient above this, on any device.
+    energy: float
+    gap: float
+    steps: int
+
+    @classmethod
+    def of(cls, pool: Pool, distinct: Distinct | None = None) -> "Solution":
+        piece, coef = pool.support()
+        if distinct:
+            piece, coef = distinct.spread(piece, coef, pool.problem.bound)
+        order = piece.backend.xp.argsort(piece.ids)
+        inside = min(pool.level, pool.lowest) - SAFETY * pool.noise
+        support, coef = to_host(piece.take(order)), piece.backend.to_host(coef[order])
+        return cls(pool.space, support, coef, pool.level, inside, pool.energy, pool.gap, pool.steps)
+
+
+def warn_unless_converged(gap: float, tol: float, steps: int) -> None:
+    if gap > tol:
+        warnings.warn(
+            f"The solver stopped after {steps} steps with a KKT gap of {gap:.2g}, above the {tol:.2g} asked for. "
+            "Raise tol (or max_iter, if it is set), scale the columns, or choose a less extreme gamma.",
+            ConvergenceWarning,
+            stacklevel=4,
+        )
+
+
+def merged_expansion(backend: Backend, space: Space, Z: Array, coef: np.ndarray) -> Expansion:
+    """An expansion on `backend`, with equal rows as one term."""
+    piece = Distinct(Piece(CPU, Z, coef, np.zeros(len(coef), np.int32), np.arange(len(coef)))).piece
+    return Expansion(backend, space, backend.asarray(piece.X), backend.asarray(piece.weight))
+
+
+class OneClassMachine(Detector):
+    nu: float
+    support_vectors_: Any
+    dual_coef_: Any
+
+    def _fit_work(self, rows: int, columns: int) -> float:
+        return rows * (300 + 3 * self.nu**2 * rows) * (columns + 10)
+
+    def _row_work(self) -> float:
+        return len(self.support_) * (self.n_features_in_ + 10.0)
+
+    def _reference_count(self) -> int:
+        return len(self.support_)
+
+    def _keeps_sparse(self, backend: Backend) -> bool:
+        return backend is CPU and bool(self._space["wide"])
+
+    def _solve(self, training: Training, problem: OneClass, space: Space, rng: np.random.Generator) -> Solution:
+        if training.whole is None:
+            from gpusvdd.solver.bags import bagged_pool
+
+            return training.parts.fetch(training.parts.call(Solution.of, bagged_pool(training.parts, problem, space, rng)))  # type: ignore[no-any-return]
+        distinct = Distinct(training.whole.with_weight_only())
+        return Solution.of(solve([problem], [distinct.piece], space, rng)[0], distinct)
+
+    def _keep(self, solution: Solution, lengths: list[int], tol: float) -> None:
+        warn_unless_converged(solution.gap, tol, solution.steps)
+        self._space = space_state(solution.space)
+        self.support_ = row_numbers(solution.support.ids, lengths)
+        self.support_vectors_ = solution.support.X.astype(np.float64, copy=False)
+        self.kkt_gap_, self.n_iter_ = solution.gap, solution.steps
+
+    def _coefficients(self) -> np.ndarray:
+        """`dual_coef_` as a flat array that sums to 1."""
+        raise NotImplementedError
+
+    def _build_expansion(self, backend: Backend) -> Expansion:
+        return merged_expansion(backend, Space(**self._space), self.support_vectors_, self._coefficients())
+
+    def _sums(self, backend: Backend, X: Array, enough: float = math.inf) -> tuple[Expansion, Any, Array]:
+        """The expansion, the prepared rows, and their sums, which are exact up to `enough`."""
+        model = self._cached(backend, self._build_expansion)
+        points = backend.prepare(X, model.space)
+        if math.isinf(enough) or len(points) < 1000:
+            return model, points, model(points)
+        return model, points, model.exact_below(enough * (1 + 2 * ROUGHEST), X, points)
+
+    def _build_references(self, backend: Backend) -> tuple[Array, Array, Array, Array]:
+        """For explanations: an origin, the deviations, the standardised support vectors, and their coefficients."""
+        origin, deviation, Z = self._space["origin"], self._space["deviation"], self.support_vectors_
+        if self._space["kernel"] == "linear":
+            Z, coef = np.asarray(self._coefficients() @ Z).reshape(1, -1), np.ones(1)
+        else:
+            Z, coef = Z.toarray() if sparse.issparse(Z) else Z, self._coefficients()
+        return tuple(backend.asarray(array) for array in (origin, deviation, (Z - origin) / deviation, coef))
+
+    def _contributions(self, backend: Backend, X: Array) -> Array:
+        xp, (origin, deviation, Z, coef) = backend.xp, self._cached(backend, self._build_references)
+        x = ((X.toarray() if sparse.issparse(X) else X) - origin) / deviation
+        # |x|^2 is the same for every support vector, so the softmax does not need it.
+        logits = x @ (2 * self._space["gamma"] * Z).T + (xp.log(coef) - self._space["gamma"] * (Z * Z).sum(axis=1))
+        weights = xp.exp(xp.maximum(logits - logits.max(axis=1, keepdims=True), -600.0))
+        return weighted_squares(x, Z, weights / weights.sum(axis=1, keepdims=True), xp)

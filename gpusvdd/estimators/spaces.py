@@ -1,0 +1,72 @@
+"""From an estimator's parameters and the data's statistics to a kernel space."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.metrics.pairwise import euclidean_distances
+
+from gpusvdd.backends.space import DOT, SQUARED, Space
+from gpusvdd.estimators.training import Training
+from gpusvdd.partitions.moments import Moments, moments, standardisation
+from gpusvdd.partitions.sampling import sample_rows
+
+FEW_COLUMNS = 16  # Up to here, direct differences cost no more than dot products, and they do not cancel.
+SPARSE_DENSITY = 0.25
+DISTANCE_ROWS = 1000
+
+
+def _mean_distance(training: Training, deviation: np.ndarray, rng: np.random.Generator) -> float:
+    sample = sample_rows(training.parts, DISTANCE_ROWS, rng)
+    X, weight = sample.X.astype(np.float64), sample.weight
+    X = X @ sparse.diags_array(1 / deviation) if sparse.issparse(X) else (X - X[0]) / deviation
+    # Only pairs of different rows count, however many equal rows a weight stands for.
+    distances = euclidean_distances(X)
+    pairs = weight @ (distances > 0) @ weight
+    return float(weight @ distances @ weight / pairs) if pairs else 0.0
+
+
+def arranged(space: Space, stats: Moments) -> Space:
+    """`space` with the origin and the cheapest arithmetic that suit the data."""
+    columns, thin = len(stats.mean), stats.density < SPARSE_DENSITY
+    if stats.is_sparse and thin:
+        # Centring a column that is far from zero costs no sparsity, since such a column is nearly full.
+        origin = np.where(stats.mean**2 > 16 * stats.variance, stats.mean, 0.0)
+        space = replace(space, origin=origin if space.gaussian else origin * (space.mean != 0), sparse=True, wide=True)
+    elif space.gaussian and thin and columns > FEW_COLUMNS:
+        space = replace(space, origin=stats.typical, sparse=True)
+    elif space.gaussian:
+        space = replace(space, origin=stats.typical, form=SQUARED if columns <= FEW_COLUMNS else DOT)
+    return replace(space, dtype="float32") if space.gaussian else space
+
+
+def kernel_space(
+    estimator: Any, training: Training, standardize: bool | None, rng: np.random.Generator
+) -> tuple[Space, float]:
+    """The space, and `gamma` as a number. `standardize=None` follows scikit-learn's SVMs in every respect."""
+    stats = moments(training.parts, weighted=standardize is not None)
+    mean, deviation = np.zeros(training.columns), np.ones(training.columns)
+    if standardize:
+        mean, deviation = standardisation(training.parts, stats)
+    elif standardize is False and estimator.kernel == "linear":
+        mean = stats.mean  # A sphere does not depend on the origin, and its rounding does.
+
+    gamma = estimator.gamma
+    if gamma == "auto":
+        gamma = 1 / training.columns
+    elif gamma == "mean-distance":
+        gamma = 1 / (2 * _mean_distance(training, deviation, rng) ** 2 or 1)
+    elif gamma == "scale" and standardize is None:
+        gamma = 1 / (stats.variance.sum() + training.columns * stats.mean.var() or 1)
+    elif gamma == "scale":
+        gamma = 1 / ((stats.varying.sum() if standardize else stats.variance.sum()) or 1)
+    gamma = float(gamma)
+
+    shape = (1.0, 1, 0.0) if estimator.kernel == "linear" else (gamma, int(estimator.degree), float(estimator.coef0))
+    return arranged(Space(estimator.kernel, shape[0], mean, deviation, mean, *shape[1:]), stats), gamma
+
+
+def space_state(space: Space) -> dict[str, Any]:
+    """The plain data from which `Space(**state)` rebuilds it."""
+    return {field.name: getattr(space, field.name) for field in fields(space)}

@@ -1,0 +1,122 @@
+"""Support vector data description."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import Array
+from gpusvdd.estimators.one_class import OneClassMachine, Solution
+from gpusvdd.estimators.spaces import kernel_space
+from gpusvdd.partitions.sampling import class_weights
+from gpusvdd.solver.problem import OneClass
+
+
+def sphere_problem(nu: float, C: float | None, total_weight: float, tol: float) -> OneClass:
+    if C is not None and C * total_weight < 1 - 1e-12:
+        raise ValueError(f"C={C:g} admits no solution: it must be at least 1 / total weight = {1 / total_weight:g}.")
+    return OneClass(bound=1 / (nu * total_weight) if C is None else float(C), tol=tol)
+
+
+class SVDD(OneClassMachine):
+    """The smallest sphere in kernel space that leaves at most a share `nu` of the rows outside.
+
+    Parameters
+    ----------
+    nu : the most that may be flagged of the training weight, in (0, 1].
+    C : if given, replaces `nu` as `1 / (nu * total weight)`. `C >= 1` is the hard sphere.
+    kernel : "rbf", "linear" or "poly".
+    gamma : a number; "scale", one over the number of varying columns (or, without `standardize`, over the sum of
+        their variances); "mean-distance", `1 / (2 s^2)` with `s` the mean distance between rows; or "auto", one
+        over the number of columns.
+    degree, coef0 : of the polynomial kernel, `(gamma x.z + coef0)^degree`.
+    standardize : learn each column's mean and deviation, ignoring wild values, and apply them in every method.
+    tol : the relative KKT gap at which the fit stops.
+    device : "auto", "cpu", "cuda" or "cuda:N".
+    random_state : seeds the starting point. The optimum does not depend on it.
+    verbose : show a progress bar.
+
+    Attributes
+    ----------
+    support_ : (m,) the support vectors' rows in the input.
+    support_vectors_ : (m, columns), in the input's units.
+    dual_coef_ : (1, m), summing to 1.
+    radius_ : of the sphere, in kernel space.
+    offset_ : the threshold on `score_samples`: the logarithm of the kernel sum for "rbf", else minus the squared
+        distance to the centre.
+    center_ : (columns,), for the linear kernel.
+    gamma_, kkt_gap_, n_iter_ : the `gamma` used, the gap reached, and the SMO steps taken.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).normal(size=(1000, 2))
+    >>> SVDD(nu=0.05).fit(X).predict([[0.0, 0.0], [6.0, 6.0]]).tolist()
+    [1, -1]
+    """
+
+    def __init__(
+        self,
+        nu: float = 0.05,
+        *,
+        C: float | None = None,
+        kernel: str = "rbf",
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        standardize: bool = True,
+        tol: float = 1e-4,
+        device: str = "auto",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.nu = nu
+        self.C = C
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.standardize = standardize
+        self.tol = tol
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit on the rows of `X`. `y` is ignored; a weight of 2 acts as the row given twice."""
+        with self._fitting(X, sample_weight) as training:
+            rng = self._rng()
+            space, gamma = kernel_space(self, training, bool(self.standardize), rng)
+            problem = sphere_problem(self.nu, self.C, class_weights(training.parts)[0], self.tol)
+            self._adopt(self._solve(training, problem, space, rng), training.lengths, gamma)
+        return self
+
+    def _adopt(self, solution: Solution, lengths: list[int], gamma: float) -> None:
+        self._keep(solution, lengths, self.tol)
+        self.gamma_, self.dual_coef_, self._energy = gamma, solution.coef[None], solution.energy
+        gaussian = solution.space.gaussian
+        self.radius_ = math.sqrt(max(gaussian + solution.energy - 2 * solution.level, 0.0))
+        self.offset_ = math.log(max(solution.inside, 1e-300)) if gaussian else 2 * solution.inside - solution.energy
+        if self.kernel == "linear":
+            self.center_ = np.asarray(solution.coef @ self.support_vectors_).reshape(-1)
+
+    def _coefficients(self) -> np.ndarray:
+        return self.dual_coef_[0]  # type: ignore[no-any-return]
+
+    def _squared_distances(self, backend: Backend, X: Array) -> Array:
+        _, points, sums = self._sums(backend, X)
+        return backend.xp.maximum(backend.diagonal(points) - 2 * sums + self._energy, 0.0)
+
+    def _distances(self, backend: Backend, X: Array) -> Array:
+        return backend.xp.sqrt(self._squared_distances(backend, X))
+
+    def _scores(self, backend: Backend, X: Array, enough: float = math.inf) -> Array:
+        if self._space["kernel"] != "rbf":
+            # A distance that overflows is as far out as a row can be.
+            return -backend.xp.fmin(self._squared_distances(backend, X), np.finfo(np.float64).max)
+        model, points, sums = self._sums(backend, X, math.exp(enough))
+        return model.log(points, sums)
+
+    def distance(self, X: Any) -> Any:
+        """(rows,): the distance to the sphere's centre, in kernel space."""
+        return self._by_rows(X, self._distances)

@@ -1,0 +1,70 @@
+"""The training data as pieces, whether it came as one array or as a Dask collection."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpusvdd.backends import choose
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import Array
+from gpusvdd.estimators import inputs
+from gpusvdd.estimators.labels import classes_of, label_numbers
+from gpusvdd.partitions import InMemory, Partitions
+from gpusvdd.partitions.piece import PARTITION_SHIFT, Piece
+
+
+@dataclass
+class Training:
+    parts: Partitions  # Of pieces.
+    lengths: list[int]
+    columns: int
+    classes: np.ndarray
+
+    @property
+    def rows(self) -> int:
+        return sum(self.lengths)
+
+    @property
+    def whole(self) -> Piece | None:
+        """All rows, unless they are on a cluster."""
+        return self.parts.parts[0] if isinstance(self.parts, InMemory) else None
+
+    def in_memory(self, estimator: Any) -> Piece:
+        if self.whole is None:
+            raise TypeError(f"{type(estimator).__name__} fits in memory only. Call .compute(), or use BaggedSVDD.")
+        return self.whole
+
+
+def make_piece(
+    X: Array, y: Any, sample_weight: Any, classes: np.ndarray, backend: Backend, names: inputs.Names, number: int = 0
+) -> Piece:
+    xp, rows = backend.xp, X.shape[0]
+    labels = xp.zeros(rows, np.int32) if y is None else backend.asarray(label_numbers(y, classes, rows))
+    ids = xp.arange(number << PARTITION_SHIFT, (number << PARTITION_SHIFT) + rows, dtype=np.int64)
+    return Piece(backend, inputs.as_floats(X, backend, names), inputs.as_weights(sample_weight, rows, backend), labels, ids)
+
+
+def backend_for(X: Array, device: str, work: float) -> Backend:
+    # Only the CPU keeps sparse rows sparse.
+    return choose(device, 0 if sparse.issparse(X) else work, X)
+
+
+@contextmanager
+def read_training(
+    X: Any, y: Any, sample_weight: Any, device: str, work: Callable[[int, int], float]
+) -> Iterator[Training]:
+    if inputs.is_dask(X):
+        from gpusvdd.estimators.lazy import cluster_training
+
+        with cluster_training(X, y, sample_weight, device) as training:
+            yield training
+        return
+    names, X = inputs.column_names(X), inputs.as_matrix(X)
+    backend, classes = backend_for(X, device, work(*X.shape)), np.empty(0) if y is None else classes_of(y)
+    with backend.activate():
+        piece = make_piece(X, y, sample_weight, classes, backend, names)
+        yield Training(InMemory(piece), [len(piece)], X.shape[1], classes)

@@ -1,0 +1,58 @@
+"""Rows in pieces, and a map over them: in memory, or on a Dask cluster.
+
+An algorithm is a function of one part and a merge of the small results. Results stay where they
+were computed, behind handles, until they are fetched; in memory a handle is the result itself.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+Handle = Any
+
+
+class Partitions(Protocol):
+    """Functions take their extra arguments as values or as handles."""
+
+    def __len__(self) -> int: ...
+
+    def derive(self, function: Callable[..., Any], *arguments: Any) -> "Partitions":
+        """The partitions whose parts are `function(part, *arguments)`."""
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Handle]:
+        """`function(part, *arguments)` for every part."""
+
+    def merge(self, function: Callable[..., Any], results: Sequence[Handle], *arguments: Any) -> Handle:
+        """`function(results, *arguments)` in one place, which must be able to hold them."""
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Handle:
+        """`function(*arguments)`, where the arguments are."""
+
+    def fetch(self, handles: Any) -> Any:
+        """The value of a handle, or the values of a list of them."""
+
+    def gather(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """The fetched results of a map."""
+        return self.fetch(self.map(function, *arguments))  # type: ignore[no-any-return]
+
+
+class InMemory(Partitions):
+    def __init__(self, *parts: Any) -> None:
+        self.parts = parts
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def derive(self, function: Callable[..., Any], *arguments: Any) -> "InMemory":
+        return InMemory(*self.map(function, *arguments))
+
+    def map(self, function: Callable[..., Any], *arguments: Any) -> list[Handle]:
+        return [function(part, *arguments) for part in self.parts]
+
+    def merge(self, function: Callable[..., Any], results: Sequence[Handle], *arguments: Any) -> Handle:
+        return function(results, *arguments)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Handle:
+        return function(*arguments)
+
+    def fetch(self, handles: Any) -> Any:
+        return handles

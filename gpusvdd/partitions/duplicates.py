@@ -1,0 +1,39 @@
+"""Equal rows act as one row with their summed weight."""
+
+from scipy import sparse
+
+from gpusvdd.backends.space import Array
+from gpusvdd.partitions.piece import Piece
+
+SMALL = 2000  # Up to here, any repeat is merged, so that repeats and weights give the very same model.
+WORTH_A_COPY = 0.95  # Above this share of distinct rows, copying costs more than merging saves.
+
+
+class Distinct:
+    """`piece` holds the distinct rows of `whole`, each under the id of its first occurrence."""
+
+    def __init__(self, whole: Piece) -> None:
+        self.whole = self.piece = whole
+        if sparse.issparse(whole.X) or not len(whole):
+            return
+        xp, n = whole.backend.xp, len(whole)
+        self._first = whole.backend.first_equal(whole.X, whole.labels)
+        rows = xp.flatnonzero(self._first == xp.arange(n))
+        if len(rows) < (n if n <= SMALL else WORTH_A_COPY * n):
+            self.piece = whole.take(rows).weighted(xp.bincount(self._first, whole.weight, n)[rows])
+
+    def spread(self, merged: Piece, coef: Array, bound: float) -> tuple[Piece, Array]:
+        """Hand each merged row's coefficient to its repeats, filling one to `bound * weight` before the next."""
+        if self.piece is self.whole:
+            return merged, coef
+        xp, whole = self.whole.backend.xp, self.whole
+        totals = xp.zeros(len(whole))
+        totals[xp.searchsorted(whole.ids, merged.ids)] = coef
+        rows = xp.flatnonzero((totals != 0)[self._first])
+        rows = rows[xp.argsort(self._first[rows] * len(whole) + rows)]
+        groups, weight = self._first[rows], whole.weight[rows]
+        before = weight.cumsum() - weight
+        before -= before[xp.searchsorted(groups, groups)]
+        left = xp.abs(totals[groups]) - before * bound
+        used = xp.flatnonzero(left > 1e-10 * xp.abs(totals[groups]))
+        return whole.take(rows[used]), (xp.minimum(left, weight * bound) * xp.sign(totals[groups]))[used]

@@ -1,0 +1,95 @@
+"""Some rows of the training data, on one device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import Array, Points, Space
+
+# A row's id is its partition's number, shifted by this, plus its place in the partition.
+PARTITION_SHIFT = 40
+
+
+def take_rows(X: Array, rows: Array) -> Array:
+    return X[rows] if sparse.issparse(X) else X.take(rows, axis=0)
+
+
+@dataclass(eq=False)
+class Piece:
+    backend: Backend
+    X: Array  # Raw float32 or float64 rows.
+    weight: Array  # float64
+    labels: Array  # int32: the class's number, or 0.
+    ids: Array  # int64
+    _prepared: Points | None = field(default=None, init=False)
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Piece, (self.backend, self.X, self.weight, self.labels, self.ids)
+
+    @property
+    def nbytes(self) -> int:
+        return int((self.X.data if sparse.issparse(self.X) else self.X).nbytes + 20 * len(self))
+
+    def __sizeof__(self) -> int:
+        """Dask asks, to decide what to spill. Prepared rows may come to take as much again."""
+        return 2 * self.nbytes
+
+    def points(self, space: Space) -> Points:
+        """The prepared rows. A piece belongs to one fit, in which spaces differ only in precision."""
+        prepared = self._prepared
+        if prepared is None or (prepared.space.precision, prepared.space.gamma) != (space.precision, space.gamma):
+            self._prepared = None
+            prepared = self._prepared = self.backend.prepare(self.X, space)
+        return prepared
+
+    def take(self, rows: Array) -> "Piece":
+        rows = self.backend.asarray(rows)
+        return Piece(self.backend, take_rows(self.X, rows), self.weight[rows], self.labels[rows], self.ids[rows])
+
+    def where(self, mask: Array) -> "Piece":
+        return self if bool(mask.all()) else self.take(self.backend.xp.flatnonzero(mask))
+
+    def weighted(self, weight: Array) -> "Piece":
+        piece = Piece(self.backend, self.X, weight, self.labels, self.ids)
+        piece._prepared = self._prepared
+        return piece
+
+    def with_weight_only(self) -> "Piece":
+        return self.where(self.weight > 0)
+
+    def draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Ascending rows, repeats allowed: one at random from each of `count` equal shares of the weight."""
+        xp, edges = self.backend.xp, self.weight.cumsum()
+        shares = self.backend.asarray((np.arange(count) + rng.random(count)) / count)
+        return xp.minimum(xp.searchsorted(edges, shares * edges[-1], side="right"), len(self) - 1)
+
+    def sample(self, count: int, rng: np.random.Generator) -> "Piece":
+        """At most `count` rows that stand for all, with the same total weight."""
+        if len(self) <= count:
+            return self
+        xp, drawn = self.backend.xp, self.draw(count, rng)
+        firsts = xp.flatnonzero(xp.diff(drawn, prepend=drawn[:1] - 1))
+        repeats = xp.diff(firsts, append=firsts[:1] + count)
+        return self.take(drawn[firsts]).weighted(repeats * (self.weight.sum() / count))
+
+
+def join(pieces: Sequence[Piece]) -> Piece:
+    if len(pieces) == 1:
+        return pieces[0]
+    backend, blocks = pieces[0].backend, [piece.X for piece in pieces]
+    X = sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else backend.xp.concatenate(blocks)
+    columns = zip(*((piece.weight, piece.labels, piece.ids) for piece in pieces), strict=True)
+    return Piece(backend, X, *(backend.xp.concatenate(column) for column in columns))
+
+
+def row_numbers(ids: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
+    """Ids as places in the whole data, given the length of each partition."""
+    firsts = np.cumsum([0, *lengths])
+    return firsts[ids >> PARTITION_SHIFT] + (ids & ((1 << PARTITION_SHIFT) - 1))  # type: ignore[no-any-return]

@@ -1,0 +1,103 @@
+"""A kernel expansion `f(x) = sum_j coef_j K(x, z_j)`: what a solved problem scores with."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import POWER, Array, Points, Space
+from gpusvdd.partitions.piece import take_rows
+
+UNDERFLOW = 2.0**-50  # Below this, a Gaussian sum may lack terms that the tiles flushed to zero.
+SCREEN_SIZES = (64, 256, 1024, 4096)
+PROBE = 256  # Rows on which to try a screen before all of them meet it.
+WORTH_A_SCREEN = 3e6  # Kernel values that take as long as building one.
+
+
+def _as_dense(X: Array) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
+class Expansion:
+    def __init__(self, backend: Backend, space: Space, Z: Array, coef: Array) -> None:
+        if space.function == POWER and space.degree == 1 and not space.wide and len(coef):
+            # A linear expansion is a single row, and the origin to make up its total.
+            xp, origin = backend.xp, backend.asarray(space.origin)
+            direction = ((_as_dense(Z) - origin) * coef[:, None]).sum(axis=0)
+            Z, coef = xp.stack([origin + direction, origin]), xp.stack([xp.ones(()), coef.sum() - 1])
+        self.backend, self.space, self.Z, self.coef = backend, space, Z, coef
+        self.z = backend.prepare(Z, space)
+
+    def __call__(self, x: Points) -> Array:
+        if not (len(x) and len(self.z)):
+            return self.backend.xp.zeros(len(x))
+        return self.backend.kernel_sum(x, self.z, self.coef)
+
+    def log(self, x: Points, sums: Array) -> Array:
+        """The logarithm of a Gaussian expansion's `sums`, finite and ordered however far the rows are."""
+        xp = self.backend.xp
+        logs, far = xp.log(xp.maximum(sums, UNDERFLOW)), xp.flatnonzero(sums < UNDERFLOW)
+        if len(far):
+            x = x[far]
+            _, peak = self.backend.nearest(x, self.z)
+            lifted = self(replace(x, terms=-peak))
+            logs[far] = xp.log(lifted) + (peak.astype(np.float64) + x.terms) * math.log(2)
+        return logs
+
+    def exact_below(self, level: float, X: Array, x: Points, wanted: Array | None = None) -> Array:
+        """`f` of the rows `X`, prepared as `x`. A result above `level` may be only a lower bound.
+
+        Rows outside the mask `wanted` get any value.
+        """
+        xp, terms = self.backend.xp, len(self.z)
+        rows = None if wanted is None else xp.flatnonzero(wanted)
+        values = xp.zeros(len(x))
+
+        def evaluate(expansion: Expansion) -> Array:
+            if rows is None or (expansion is not self and len(rows) > 0.8 * len(x)):
+                values[:] = expansion(x)
+                return values if rows is None else values[rows]
+            found = values[rows] = expansion(x[rows])
+            return found
+
+        can_screen = self.space.gaussian and not self.space.wide and math.isfinite(level)
+        for size in SCREEN_SIZES if can_screen else ():
+            left = len(x) if rows is None else len(rows)
+            if 3 * size > terms or left * terms < WORTH_A_SCREEN or left < 4 * size:
+                break
+            spaced = xp.arange(0, left, 1 + left // max(4 * size, 2 * PROBE))
+            nearby = spaced if rows is None else rows[spaced]
+            screen = self._screen(size, _as_dense(take_rows(X, nearby)), x[nearby])
+            if float((screen(x[nearby[:: 1 + len(nearby) // PROBE]]) > level).mean()) * terms > 1.5 * size:
+                unsettled = xp.flatnonzero(evaluate(screen) <= level)
+                rows = unsettled if rows is None else rows[unsettled]
+        evaluate(self)
+        return values
+
+    def _screen(self, size: int, X: Array, x: Points) -> "Expansion":
+        """A short expansion that is nowhere above this one, and close to it near the rows `X`.
+
+        With weights `p` that sum to 1 over a cluster of terms, and `m = sum(p z)`, Jensen's inequality gives
+        `sum(b K(x, z)) >= exp(sum(p (log(b / p) - gamma |z - m|^2))) K(x, m)` for positive `b`.
+        It is an equality at the `x` for which `p` is proportional to `b K(x, z)`.
+        """
+        backend, xp, terms, Z = self.backend, self.backend.xp, len(self.z), _as_dense(self.Z)
+        seeds = xp.arange(size) * terms // size
+        centres = self.z[seeds]
+        cluster, near = backend.nearest(self.z, centres)[0], backend.nearest(x, centres)[0]
+        totals = backend.group_sums(X, xp.ones(len(x)), near, size) + Z[seeds]
+        focus = totals / (xp.bincount(near, minlength=size) + 1.0)[:, None]
+        squared_factor = backend.asarray(self.space.gamma / self.space.deviation**2)
+
+        def exponents(rows: Array) -> Array:
+            differences = Z - rows.take(cluster, axis=0)
+            return xp.einsum("ij,ij,j->i", differences, differences, squared_factor)
+
+        p = self.coef * xp.exp(-xp.minimum(exponents(focus), 500.0))
+        p = xp.maximum(p / xp.bincount(cluster, p, size)[cluster], 1e-300)
+        means = backend.group_sums(Z, p, cluster, size)
+        logs = xp.bincount(cluster, p * (xp.log(self.coef / p) - exponents(means)), size)
+        used = xp.flatnonzero(xp.bincount(cluster, minlength=size))
+        return Expansion(backend, self.space, means[used], xp.exp(logs[used]))

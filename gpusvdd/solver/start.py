@@ -1,0 +1,87 @@
+"""Starting near the answer: a model of a sample ranks the rows, and the outermost become the candidates."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from gpusvdd.backends.space import Array, Space
+from gpusvdd.partitions import InMemory
+from gpusvdd.partitions.piece import Piece
+from gpusvdd.solver.expansion import Expansion
+from gpusvdd.solver.pool import Pool
+from gpusvdd.solver.problem import OneClass, Problem
+from gpusvdd.solver.refine import refine
+from gpusvdd.solver.smo import solve_pools
+
+SHRINK = 6  # A sample has this fraction of the rows.
+SMALLEST_SAMPLE = 1000
+SAMPLE_TOL = 1e-2
+DENSITY_ROWS = 64  # Where a sample is not worth solving, the plain mean of this many kernels ranks the rows.
+SPARE_SHARE, SPARE_ROWS = 1.5, 512  # The pool is this multiple of the rows expected outside, plus these.
+PROBE = 1024
+TINY, TINY_TOL = 64, 1e-11  # Problems this small are solved to the end, at no cost worth counting.
+
+
+def pool_of(problem: Problem, space: Space, piece: Piece, rank: Array, complete: bool) -> Pool:
+    """A one-class pool on all of `piece`, starting with the rows of lowest `rank` at their bounds."""
+    xp = piece.backend.xp
+    beta, upper = problem.box(piece)
+    order = xp.argsort(rank)
+    room = xp.minimum(upper[order], 1.0)
+    left = 1.0 - (room.cumsum() - room)
+    beta[order] = xp.where(left > room * (1 - 1e-9), room, left * (left > 1e-9 * room))
+    return Pool(problem, space, piece, beta, complete=complete)
+
+
+def _ranked_pool(problem: Problem, piece: Piece, model: Expansion, rng: np.random.Generator) -> Pool:
+    xp, space, n = piece.backend.xp, model.space, len(piece)
+    points, linear = piece.points(space), problem.linear(piece, space)
+    needed = 1 / (problem.bound * float(piece.weight.sum()))
+    share = SPARE_SHARE * needed + SPARE_ROWS / n
+    if share > 0.7:
+        return pool_of(problem, space, piece, model(points) + linear, complete=True)
+    if n > 4 * PROBE:
+        probe = piece.draw(PROBE, rng)
+        level = float(xp.sort(model(points[probe]) + linear[probe])[math.ceil(share * PROBE)])
+        rank = model.exact_below(level, piece.X, points) + linear
+    else:
+        rank = model(points) + linear
+        level = float(xp.sort(rank)[int(share * n)])
+    rows = xp.flatnonzero(rank <= level)
+    if float(piece.weight[rows].sum()) * problem.bound < 1.1:
+        order = xp.argsort(rank)
+        rows = order[: 1 + int((piece.weight[order].cumsum() * problem.bound < SPARE_SHARE).sum())]
+    return pool_of(problem, space, piece.take(rows), rank[rows], complete=len(rows) == n)
+
+
+def first_pools(problems: list[Problem], pieces: list[Piece], space: Space, rng: np.random.Generator) -> list[Pool]:
+    large = [
+        index
+        for index, (problem, piece) in enumerate(zip(problems, pieces, strict=True))
+        if isinstance(problem, OneClass) and len(piece) >= SHRINK * SMALLEST_SAMPLE
+    ]
+    models = {}
+    if large:
+        rough = [replace(problems[index], tol=SAMPLE_TOL, max_steps=math.inf) for index in large]
+        samples = [pieces[index].sample(len(pieces[index]) // SHRINK, rng) for index in large]
+        solved = solve_pools(first_pools(rough, samples, space, rng))
+        models = {index: pool.expansion() for index, pool in zip(large, solved, strict=True)}
+    pools = []
+    for index, (problem, piece) in enumerate(zip(problems, pieces, strict=True)):
+        xp, own_space = piece.backend.xp, space
+        if len(piece) <= TINY:
+            problem, own_space = replace(problem, tol=min(problem.tol, TINY_TOL)), space.finest
+        if not isinstance(problem, OneClass):
+            pools.append(Pool(problem, own_space, piece, xp.zeros(len(piece)), complete=True))
+            continue
+        if index not in models:
+            few = piece.take(piece.draw(DENSITY_ROWS, rng))
+            models[index] = Expansion(piece.backend, own_space, few.X, xp.full(DENSITY_ROWS, 1 / DENSITY_ROWS))
+        pools.append(_ranked_pool(problem, piece, models[index], rng))
+    return pools
+
+
+def solve(problems: list[Problem], pieces: list[Piece], space: Space, rng: np.random.Generator) -> list[Pool]:
+    """Solve each problem exactly on its own piece, all in one batch."""
+    return refine(InMemory(pieces), first_pools(problems, pieces, space, rng))  # type: ignore[no-any-return]
