@@ -132,6 +132,12 @@ def test_bad_csv_is_refused(client, body):
     assert client.post("/score", content=body, headers=CSV).status_code == 422
 
 
+@pytest.mark.parametrize("separator", ",;\t| ")
+def test_a_file_of_one_endless_line_is_refused(client, separator):
+    reply = client.post("/score", content=f"1{separator}" * 20_000, headers=CSV)
+    assert "over 10,004 separators" in reply.json()["detail"]
+
+
 def test_a_form_from_another_site_is_refused(client):
     reply = client.post("/score", content=json.dumps({"rows": [ROW]}), headers={"Content-Type": "text/plain"})
     assert reply.status_code == 415

@@ -14,7 +14,9 @@ from gpusvdd.io.table_model import TableModel
 from gpusvdd.io.tables import read_bytes
 
 MAX_ROWS = 200_000
+MAX_SPARE_SEPARATORS = 10_000
 SMALL_BODY = 16 * 1024
+_CELL_BYTES = bytes(set(range(256)) - set(b"\t;,| \r\n"))
 
 Cell = float | int | str | None
 Row = list[Cell]
@@ -42,6 +44,17 @@ def _cells(row: object, number: int, columns: Sequence[str]) -> Row:
     if odd := [name for name in columns if not isinstance(row[name], Cell)]:
         raise ValueError(f"Row {number}, column {odd[0]!r} must be a number, text or null.")
     return [row[name] for name in columns]
+
+
+def parse_csv(body: bytes, n_columns: int) -> pa.Table:
+    """An uploaded file, for a model of `n_columns`."""
+    # Arrow spends kilobytes on a column however short it is, so one long line could fill the memory.
+    most = 2 * n_columns + MAX_SPARE_SEPARATORS
+    if b"," * (most + 1) in body.translate(bytes.maketrans(b"\t;| ", b",,,,"), _CELL_BYTES):
+        raise ValueError(f"A line has over {most:,} separators, for a model of {n_columns:,} columns. Is this CSV?")
+    table = read_bytes(body, "upload")
+    _check_count(table.num_rows)
+    return table
 
 
 def _check_count(n_rows: int) -> None:
@@ -74,9 +87,7 @@ class Scorer:
         return json.dumps(await result).encode()
 
     def _answer_alone(self, body: bytes, is_csv: bool, explain: bool) -> bytes:
-        # The name is fixed, so that an upload is never taken for a compressed file and unpacked.
-        table = read_bytes(body, "upload.csv") if is_csv else self._table(parse_rows(body, self._columns))
-        _check_count(table.num_rows)
+        table = parse_csv(body, len(self._columns)) if is_csv else self._table(parse_rows(body, self._columns))
         times = {"time": table[self._model.time].to_pylist()} if self._model.time in table.column_names else {}
         return json.dumps(times | self._score(table, explain)).encode()
 
