@@ -1,0 +1,10 @@
+"""Pictures of fitted models and their scores. Each function draws on `ax`, or on a new figure, and returns the Axes."""
+
+from gpusvdd.extras import require
+
+require("matplotlib", "plot")
+
+from gpusvdd.plot.models import bags, boundary, clusters, entropy, sphere  # noqa: E402
+from gpusvdd.plot.timeline import scores  # noqa: E402
+
+__all__ = ["bags", "boundary", "clusters", "entropy", "scores", "sphere"]

@@ -1,0 +1,107 @@
+"""Rows, and what a fitted model makes of them."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from numpy.typing import NDArray
+from scipy.stats import rankdata
+from sklearn.utils.validation import check_is_fitted
+
+from gpusvdd.plot.plane import Columns, Plane
+from gpusvdd.plot.style import INK, axes, verdicts
+
+PALETTE = colormaps["tab10"]
+
+
+def boundary(model: Any, X: Any, columns: Columns = None, ax: Axes | None = None) -> Axes:
+    """An outlier detector's boundary, over two `columns` (names or positions) or two principal components.
+
+    With more than two columns the line is a slice, while each row's colour is its verdict on all columns.
+    """
+    plane = Plane(X, columns)
+    outside = model.predict(plane.sample) < 0
+    ax = axes(ax)
+    verdicts(ax, plane.x, plane.y, outside)
+    plane.draw_boundary(ax, model, "boundary", color=INK, linewidth=1.5)
+    plane.label(ax)
+    return ax
+
+
+def bags(model: Any, X: Any, columns: Columns = None, ax: Axes | None = None) -> Axes:
+    """A `BaggedSVDD`'s training rows `X` by bag, the boundaries of the first ten bags, and the merged one."""
+    plane = Plane(X, columns)
+    bag_of = _per_training_row(model, "bag_of_", plane)[plane.picked]
+    ax = axes(ax)
+    ax.scatter(plane.x, plane.y, s=5, color=PALETTE(bag_of % PALETTE.N), alpha=0.5, linewidths=0)
+    shown = model.bags_[: PALETTE.N]
+    label = f"{len(shown)} bags" if len(shown) == len(model.bags_) else f"{len(shown)} of {len(model.bags_)} bags"
+    for i, bag in enumerate(shown):
+        plane.draw_boundary(ax, bag, None if i else label, color=PALETTE(i), linewidth=0.9)
+    plane.draw_boundary(ax, model, "merged", color=INK, linewidth=2)
+    plane.label(ax)
+    return ax
+
+
+def sphere(model: Any, X: Any, columns: Columns = None, ax: Axes | None = None) -> Axes:
+    """An SVDD's sphere in kernel space, with each row placed by its distance from the centre.
+
+    With the Gaussian kernel all rows lie in a thin shell, so the empty middle is cut out of the scale.
+    The angle only spreads the rows out: it is the row's direction in the picture that `boundary` draws.
+    """
+    plane = Plane(X, columns)
+    distance, outside = model.distance(plane.sample), model.predict(plane.sample) < 0
+    angle = np.arctan2(*((v - v.mean()) / (v.std() or 1) for v in (plane.y, plane.x)))
+    nearest, farthest = min(distance.min(), model.radius_), max(distance.max(), model.radius_)
+    middle = max(0, nearest - (farthest - nearest) / 2)
+    ax = axes(ax)
+    verdicts(ax, (distance - middle) * np.cos(angle), (distance - middle) * np.sin(angle), outside)
+    turn = np.linspace(0, 2 * np.pi, 200)
+    for name, radius, line in (("nearest", nearest, ":"), ("radius", model.radius_, "-"), ("farthest", farthest, "--")):
+        ring = (radius - middle) * np.array([np.cos(turn), np.sin(turn)])
+        ax.plot(*ring, line, color=INK, linewidth=1.5 if line == "-" else 0.6, label=f"{name} {radius:.4g}")
+    ax.set_aspect("equal", adjustable="datalim")
+    plane.label(ax)
+    ax.set(
+        xlabel=f"distance from the centre in kernel space, starting at {middle:.4g}", ylabel="", xticks=[], yticks=[]
+    )
+    return ax
+
+
+def entropy(model: Any, X: Any, columns: Columns = None, ax: Axes | None = None) -> Axes:
+    """An `EntropySVDD`'s training rows `X` by entropy, with the rows that it kept ringed, and its boundary."""
+    plane = Plane(X, columns)
+    # By rank, because the entropies of the rows that matter differ only in late digits.
+    rank = 100 * rankdata(_per_training_row(model, "entropy_", plane)[plane.picked]) / len(plane.picked)
+    kept = np.isin(plane.picked, model.kept_)
+    ax = axes(ax)
+    dots = ax.scatter(plane.x, plane.y, s=9, c=rank, cmap="viridis", linewidths=0)
+    ax.scatter(plane.x[kept], plane.y[kept], s=12, facecolors="none", edgecolors=INK, linewidths=0.4, label="kept")
+    plane.draw_boundary(ax, model, "boundary", color=INK, linewidth=1.5)
+    ax.figure.colorbar(dots, ax=ax, label="entropy, as a percentile")
+    plane.label(ax)
+    return ax
+
+
+def clusters(model: Any, X: Any, columns: Columns = None, ax: Axes | None = None) -> Axes:
+    """Rows in the colour of their cluster, and the centres. The ten colours repeat."""
+    plane = Plane(X, columns)
+    labels = model.predict(plane.sample)
+    ax = axes(ax)
+    ax.scatter(plane.x, plane.y, s=7, color=PALETTE(labels % PALETTE.N), linewidths=0)
+    ax.plot(
+        *plane.project(model.cluster_centers_).T, "X", color=INK, markeredgecolor="w", markersize=8, label="centres"
+    )
+    plane.label(ax)
+    return ax
+
+
+def _per_training_row(model: Any, attribute: str, plane: Plane) -> NDArray:
+    check_is_fitted(model)
+    values = getattr(model, attribute, None)
+    if values is None:
+        raise ValueError(f"This picture needs `{attribute}`, which this {type(model).__name__} does not have.")
+    if len(values) != plane.n_rows:
+        raise ValueError(f"X must be the {len(values):,} rows of the fit, but it has {plane.n_rows:,}.")
+    return values
