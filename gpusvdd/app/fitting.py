@@ -35,6 +35,7 @@ _ESTIMATORS = {
 
 
 def run(reading: Reading, out: str, options: FitOptions) -> None:
+    inputs.check_device(options.device, reading.cluster)
     estimator = _estimator(options)
     if reading.cluster and options.method in (Method.entropy, Method.spheres):
         raise ValueError(f"--method {options.method} runs on one machine. Leave out --cluster.")

@@ -12,6 +12,7 @@ import pyarrow as pa
 from gpusvdd.app.tally import Tally
 from gpusvdd.app.terminal import counted, say
 from gpusvdd.io import cells
+from gpusvdd.io.moments import robust_moments
 from gpusvdd.io.pieces import Pieces, joined
 from gpusvdd.io.preparation import Preparation
 from gpusvdd.io.table_model import TableModel
@@ -35,7 +36,8 @@ def fit_and_calibrate(model: TableModel, tables: Pieces, encoded: Pieces, rate: 
     def between(low: float, high: float) -> Pieces:
         return encoded.map(partial(_between, low=low, high=high), keys.items)
 
-    model.estimator.fit(between(-np.inf, first).map(model.preparation.transform).stack())
+    training = between(-np.inf, first)
+    model.estimator.fit(training.map(model.preparation.transform).stack())
     step = max(1, int(total * (split[1] - split[0]) / max(_SAMPLE, 100 / rate)))
     held_out = between(first, second).reduce(partial(_every, step=step), joined)
     model = _calibrated(model, held_out, rate)
@@ -45,8 +47,8 @@ def fit_and_calibrate(model: TableModel, tables: Pieces, encoded: Pieces, rate: 
         say(f"False alarms on the last {counted(latest.rows, 'row')}: {latest.share:.2%}, for {rate:.2%} asked.")
         if latest.far_above(rate):
             say("The data drifts, so expect more false alarms than asked. Fit a longer log, or --ignore what drifts.")
-            for line in latest.causes(model):
-                say(line)
+            say(*latest.causes(model))
+        say(*latest.moves(model.preparation.numeric, *robust_moments(training)))
     return model
 
 

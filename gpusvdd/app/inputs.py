@@ -1,4 +1,4 @@
-"""A command's input files: read here, or by the workers of a Dask cluster."""
+"""What `fit` and `score` share: early checks, and files on a Dask cluster."""
 
 import logging
 import os
@@ -11,11 +11,20 @@ import pyarrow as pa
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
+from gpusvdd import backends
 from gpusvdd.extras import require
 from gpusvdd.io.pieces import DaskPieces
 from gpusvdd.io.tables import STDIN, Source
 
-_LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
+
+
+def check_device(device: str, cluster: str | None) -> None:
+    """Refuse a missing GPU before any file is read. A cluster's GPUs are its workers' concern."""
+    if not backends.DEVICE_NAME.fullmatch(device):
+        raise ValueError(f"--device must be auto, cpu, cuda or cuda:N, not {device!r}.")
+    if not cluster:
+        backends.choose(device)
 
 
 def check_output(out: str, inputs: Sequence[str]) -> None:
@@ -38,7 +47,7 @@ def connected(cluster: str) -> Iterator[Any]:
         if cluster in ("local", "cuda"):
             start = distributed.LocalCluster if cluster == "local" else require("dask_cuda", "rapids").LocalCUDACluster
             # Workers would log each error with a traceback, before the command reports it in one line.
-            cluster = stack.enter_context(start(silence_logs=logging.CRITICAL, **_LOOPBACK))
+            cluster = stack.enter_context(start(silence_logs=logging.CRITICAL, **LOOPBACK))
         try:
             client = stack.enter_context(distributed.Client(cluster))
         except OSError as error:

@@ -21,6 +21,7 @@ from gpusvdd.app.tally import Tally
 from gpusvdd.app.terminal import counted, progress, say
 from gpusvdd.extras import require
 from gpusvdd.io import cells, model_file, tables, writing
+from gpusvdd.io.preparation import Preparation
 from gpusvdd.io.table_model import TableModel
 
 
@@ -90,6 +91,7 @@ class Scorer:
 
 
 def run(model_path: str, reading: Reading, out: str | None, options: ScoreOptions) -> None:
+    inputs.check_device(options.device, reading.cluster)
     model = TableModel.of(model_file.load(model_path))
     model.estimator.set_params(device=options.device, verbose=False)
     if not model.detects and (options.top or options.events or options.explain or options.plot):
@@ -123,8 +125,7 @@ def run(model_path: str, reading: Reading, out: str | None, options: ScoreOption
                 summary = reduce(scorer.merge, (scorer.score(table, write) for table in chain([first], pieces)))
         if not options.every_row:
             write(events.listing(scorer.model, summary.runs, options.events) if options.events else summary.worst, ())
-    for line in _report(scorer.model, summary, options):
-        say(line)
+    say(*_report(scorer.model, summary, options))
     if options.plot:
         _plot(summary, options.plot)
 
@@ -179,6 +180,12 @@ def _report(model: TableModel, summary: Summary, options: ScoreOptions) -> Itera
         if tally.share > 0.9:
             yield "Nearly every row is unlike the training data: a lasting fault, or another operating point."
         yield from tally.causes(model)
+        if (
+            isinstance(known := model.preparation, Preparation)
+            and known.mean is not None
+            and known.deviation is not None
+        ):
+            yield from tally.moves(known.numeric, known.mean, known.deviation)
 
 
 def _plot(summary: Summary, path: str) -> None:

@@ -55,20 +55,18 @@ class Tally:
             yield f"Column {model.preparation.name(column)!r}: {gaps} filled{unlike}."
 
     def causes(self, model: TableModel) -> Iterator[str]:
-        """The columns behind the alarms, then those whose mean is over one deviation from the training rows'."""
-        preparation = model.preparation
         leading = [(column, share / self.flagged) for column, share in self.shares.most_common(_LISTED)]
-        if named := [f"{preparation.name(column)!r} ({share:.0%})" for column, share in leading if share >= 0.03]:
+        if named := [f"{model.preparation.name(column)!r} ({share:.0%})" for column, share in leading if share >= 0.03]:
             yield f"Behind the alarms: {', '.join(named)}."
-        if not isinstance(preparation, Preparation) or preparation.mean is None or preparation.deviation is None:
-            return
-        count = len(preparation.numeric)
+
+    def moves(self, names: list[str], mean: np.ndarray, deviation: np.ndarray) -> Iterator[str]:
+        """Which of the first columns, `names`, average at least one deviation away from the training mean."""
         with np.errstate(divide="ignore", invalid="ignore"):
             means = self.sums / (self.rows - self.gaps)
-            shifts = np.where(preparation.deviation > 0, (means - preparation.mean) / preparation.deviation, 0)[:count]
+            shifts = np.where(deviation > 0, (means - mean) / deviation, 0)[: len(names)]
         for column in np.argsort(-abs(shifts))[:_LISTED]:
             if abs(shifts[column]) >= 1:
                 yield (
-                    f"Moved: {preparation.name(column)!r} averages {means[column]:.5g}, against "
-                    f"{preparation.mean[column]:.5g} in training ({shifts[column]:+.1f} deviations)."
+                    f"Moved: {names[column]!r} averages {means[column]:.5g}, against "
+                    f"{mean[column]:.5g} in training ({shifts[column]:+.1f} deviations)."
                 )

@@ -10,8 +10,9 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
-def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+def say(*lines: str) -> None:
+    for line in lines:
+        print(printable(line), file=sys.stderr)
 
 
 def counted(count: int, noun: str) -> str:

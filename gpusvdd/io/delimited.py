@@ -31,7 +31,7 @@ class _Layout:
 
 
 def read(stream: IO[str], text: str, source: str, decimal: str) -> Iterator[pa.Table]:
-    """Tables of text cells, from `text` and then the rest of `stream`. Rows that are empty or only dashes are dropped."""
+    """Tables of text cells, from `text` and then the rest of `stream`. Rows of only blanks and dashes are dropped."""
     layout = _layout(text, source)
     text, first_row = text[layout.start :], 1
     while True:
@@ -117,8 +117,6 @@ def _layout(text: str, source: str) -> _Layout:
     # csv.Sniffer is misled by titles and decimal commas, so count: the delimiter gives the most rows of one width.
     text = text[: max(1 << 18, 4 * text.find("\n"))]
     heads = {delimiter: _head(text, delimiter) for delimiter in "\t;,| "}
-    if not heads[","]:
-        raise ValueError(f"{source} holds no rows.")
     usual = {
         delimiter: max(
             ((count, width) for width, count in Counter(len(row) for row, _ in head).items()), default=(0, 0)
@@ -128,6 +126,8 @@ def _layout(text: str, source: str) -> _Layout:
     dividing = [delimiter for delimiter in "\t;,|" if usual[delimiter][1] > 1] or [" " if usual[" "][1] > 1 else ","]
     delimiter = max(dividing, key=lambda delimiter: usual[delimiter][0])
     head, width = heads[delimiter], usual[delimiter][1]
+    if not head:
+        raise ValueError(f"{source} holds no rows.")
     rows = [row for row, _ in head]
 
     # A spreadsheet pads a title with empty cells. A header leaves at most one cell empty: that of the index.
