@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
-from gpusvdd.backends import CPU, choose, on_gpu
+from gpusvdd.backends import CPU, choose, gpu_obstacle, on_gpu
 from gpusvdd.backends.protocol import Backend
 from gpusvdd.backends.space import Array
 from gpusvdd.estimators import inputs
@@ -32,6 +33,10 @@ class Estimator(BaseEstimator):
     random_state: Any
     verbose: bool
     n_features_in_: int
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's `locals()` as they came, as scikit-learn asks."""
+        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -111,7 +116,7 @@ class Estimator(BaseEstimator):
         if inputs.is_dask(X):
             from gpusvdd.estimators.lazy import lazily
 
-            return lazily(self, X, function)
+            return lazily(X, partial(self._by_rows, function=function, min_rows=0), self._by_rows_sample(function))
         names = getattr(self, "feature_names_in_", None)
         X = self._matrix_to_score(X, min_rows)
         rows, columns = X.shape
@@ -143,6 +148,4 @@ class Estimator(BaseEstimator):
 
     def _scoring_device(self) -> str:
         """A model that was fitted on a GPU still scores where there is none."""
-        from gpusvdd.backends import gpu_obstacle
-
         return "cpu" if self.device.startswith("cuda") and gpu_obstacle() else self.device

@@ -15,16 +15,17 @@ from gpusvdd.backends.space import Array, Space
 from gpusvdd.estimators.detector import Detector, weighted_squares
 from gpusvdd.estimators.spaces import space_state
 from gpusvdd.estimators.training import Training
+from gpusvdd.partitions import Handle, Partitions
 from gpusvdd.partitions.duplicates import Distinct
 from gpusvdd.partitions.piece import Piece, row_numbers
 from gpusvdd.partitions.sampling import to_host
+from gpusvdd.solver.bags import Bagging, merge_bags, solve_bags
 from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import OneClass
 from gpusvdd.solver.smo import ROUGHEST
 from gpusvdd.solver.start import solve
 
-SAFETY = 4  # The threshold lies this many rounding errors under the boundary, so that devices agree.
 
 
 @dataclass
@@ -35,7 +36,7 @@ class Solution:
     support: Piece
     coef: np.ndarray
     level: float
-    inside: float  # Every row below its upper bound has a gradient above this, on any device.
+    inside: float
     energy: float
     gap: float
     steps: int
@@ -46,9 +47,16 @@ class Solution:
         if distinct:
             piece, coef = distinct.spread(piece, coef, pool.problem.bound)
         order = piece.backend.xp.argsort(piece.ids)
-        inside = min(pool.level, pool.lowest) - SAFETY * pool.noise
         support, coef = to_host(piece.take(order)), piece.backend.to_host(coef[order])
-        return cls(pool.space, support, coef, pool.level, inside, pool.energy, pool.gap, pool.steps)
+        return cls(pool.space, support, coef, pool.level, pool.inside, pool.energy, pool.gap, pool.steps)
+
+
+def _only_solution(pools: list[Pool], distinct: Distinct | None) -> Solution:
+    return Solution.of(pools[0], distinct)
+
+
+def fetch_solution(parts: Partitions, pools: Handle, distinct: Distinct | None = None) -> Solution:
+    return parts.fetch(parts.call(_only_solution, pools, distinct))
 
 
 def warn_unless_converged(gap: float, tol: float, steps: int) -> None:
@@ -86,9 +94,8 @@ class OneClassMachine(Detector):
 
     def _solve(self, training: Training, problem: OneClass, space: Space, rng: np.random.Generator) -> Solution:
         if training.whole is None:
-            from gpusvdd.solver.bags import bagged_pool
-
-            return training.parts.fetch(training.parts.call(Solution.of, bagged_pool(training.parts, problem, space, rng)))  # type: ignore[no-any-return]
+            bags = solve_bags(training.parts, Bagging(problem, space, training.total_weight, int(rng.integers(2**31))))
+            return fetch_solution(training.parts, merge_bags(training.parts, bags, problem, "exact"))
         distinct = Distinct(training.whole.with_weight_only())
         return Solution.of(solve([problem], [distinct.piece], space, rng)[0], distinct)
 

@@ -18,7 +18,7 @@ from gpusvdd.estimators.parameters import CALLABLE, FLAG, POSITIVE, Rule, number
 from gpusvdd.estimators.spaces import kernel_space
 from gpusvdd.estimators.training import Training
 from gpusvdd.partitions.piece import Piece
-from gpusvdd.partitions.sampling import class_weights, to_host
+from gpusvdd.partitions.sampling import to_host
 from gpusvdd.solver.problem import OneClass
 from gpusvdd.solver.start import solve
 
@@ -63,18 +63,11 @@ class OneClassSVM(OneClassMachine):
         device: str = "auto",
         random_state: Any = 0,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.tol = tol
-        self.nu = nu
-        self.shrinking = shrinking
-        self.cache_size = cache_size
-        self.verbose = verbose
-        self.max_iter = max_iter
-        self.device = device
-        self.random_state = random_state
+        self._store(locals())
+
+    kernel: Any
+    tol: float
+    max_iter: int
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -89,9 +82,7 @@ class OneClassSVM(OneClassMachine):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit on the rows of `X`, or on their square kernel matrix if `kernel="precomputed"`. `y` is ignored."""
         with self._fitting(X, sample_weight) as training:
-            rng, total = self._rng(), float(class_weights(training.parts)[0])
-            if not total:
-                raise ValueError("There is nothing to fit: the data has no rows, or every sample weight is zero.")
+            rng, total = self._rng(), training.total_weight
             max_steps = math.inf if self.max_iter < 0 else self.max_iter
             problem = OneClass(bound=1 / (self.nu * total), tol=TOL_SHARE * self.tol, max_steps=max_steps, sphere=False)
             if self._has_own_kernel:
@@ -110,7 +101,7 @@ class OneClassSVM(OneClassMachine):
         return self
 
     def _solve_on_blocks(self, training: Training, problem: OneClass, rng: np.random.Generator) -> Solution:
-        data, kernel = to_host(training.in_memory(self).with_weight_only() if callable(self.kernel) else training.in_memory(self)), self.kernel
+        data, kernel = to_host(training.in_memory(self)), self.kernel
         X = data.X
         if callable(kernel):
             backend = BlockBackend(lambda rows, columns: _dense(kernel(X[rows], X[columns])))

@@ -18,7 +18,7 @@ DISTANCE_ROWS = 1000
 
 
 def _mean_distance(training: Training, deviation: np.ndarray, rng: np.random.Generator) -> float:
-    sample = sample_rows(training.parts, DISTANCE_ROWS, rng)
+    sample = sample_rows(training.parts, training.total_weight, DISTANCE_ROWS, rng)
     X, weight = sample.X.astype(np.float64), sample.weight
     X = X @ sparse.diags_array(1 / deviation) if sparse.issparse(X) else (X - X[0]) / deviation
     # Only pairs of different rows count, however many equal rows a weight stands for.

@@ -9,7 +9,6 @@ from gpusvdd.backends.protocol import Backend
 from gpusvdd.backends.space import Array
 from gpusvdd.estimators.one_class import OneClassMachine, Solution
 from gpusvdd.estimators.spaces import kernel_space
-from gpusvdd.partitions.sampling import class_weights
 from gpusvdd.solver.problem import OneClass
 
 
@@ -70,35 +69,39 @@ class SVDD(OneClassMachine):
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
-        self.nu = nu
-        self.C = C
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.standardize = standardize
-        self.tol = tol
-        self.device = device
-        self.random_state = random_state
-        self.verbose = verbose
+        self._store(locals())
+
+    C: float | None
+    kernel: str
+    standardize: bool
+    tol: float
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit on the rows of `X`. `y` is ignored; a weight of 2 acts as the row given twice."""
         with self._fitting(X, sample_weight) as training:
             rng = self._rng()
-            space, gamma = kernel_space(self, training, bool(self.standardize), rng)
-            problem = sphere_problem(self.nu, self.C, class_weights(training.parts)[0], self.tol)
-            self._adopt(self._solve(training, problem, space, rng), training.lengths, gamma)
+            space, self.gamma_ = kernel_space(self, training, bool(self.standardize), rng)
+            problem = sphere_problem(self.nu, self.C, training.total_weight, self.tol)
+            self._adopt(self._solve(training, problem, space, rng), training.lengths)
         return self
 
-    def _adopt(self, solution: Solution, lengths: list[int], gamma: float) -> None:
+    def _adopt(self, solution: Solution, lengths: list[int]) -> None:
         self._keep(solution, lengths, self.tol)
-        self.gamma_, self.dual_coef_, self._energy = gamma, solution.coef[None], solution.energy
+        self.dual_coef_, self._energy = solution.coef[None], solution.energy
         gaussian = solution.space.gaussian
         self.radius_ = math.sqrt(max(gaussian + solution.energy - 2 * solution.level, 0.0))
         self.offset_ = math.log(max(solution.inside, 1e-300)) if gaussian else 2 * solution.inside - solution.energy
         if self.kernel == "linear":
             self.center_ = np.asarray(solution.coef @ self.support_vectors_).reshape(-1)
+
+    @staticmethod
+    def _from_solution(owner: Any, solution: Solution, lengths: list[int]) -> "SVDD":
+        """A fitted SVDD with the parameters and columns of `owner`, which solved it as one of several."""
+        shared = {name: value for name, value in vars(owner).items() if name in _PARAMETERS}
+        sphere = SVDD(**shared | {"verbose": False})
+        vars(sphere).update({name: vars(owner)[name] for name in _INHERITED if name in vars(owner)}, _cache={})
+        sphere._adopt(solution, lengths)
+        return sphere
 
     def _coefficients(self) -> np.ndarray:
         return self.dual_coef_[0]  # type: ignore[no-any-return]
@@ -120,3 +123,7 @@ class SVDD(OneClassMachine):
     def distance(self, X: Any) -> Any:
         """(rows,): the distance to the sphere's centre, in kernel space."""
         return self._by_rows(X, self._distances)
+
+
+_PARAMETERS = frozenset(vars(SVDD()))
+_INHERITED = ("n_features_in_", "feature_names_in_", "gamma_")

@@ -23,6 +23,15 @@ class Training:
     lengths: list[int]
     columns: int
     classes: np.ndarray
+    class_weights: np.ndarray  # Each class's total weight; one entry where there are no labels.
+
+    def __post_init__(self) -> None:
+        if not self.total_weight:
+            raise ValueError("There is nothing to fit: the data has no rows, or every sample weight is zero.")
+
+    @property
+    def total_weight(self) -> float:
+        return float(self.class_weights.sum())
 
     @property
     def rows(self) -> int:
@@ -32,6 +41,15 @@ class Training:
     def whole(self) -> Piece | None:
         """All rows, unless they are on a cluster."""
         return self.parts.parts[0] if isinstance(self.parts, InMemory) else None
+
+    def per_row(self, piece: Piece, values: Array, otherwise: Any) -> np.ndarray:
+        """A value for each row of `piece`, as a host array with one for each row of the data in memory."""
+        values = piece.backend.to_host(values)
+        if len(piece) == self.rows:
+            return values
+        result = np.full(self.rows, otherwise, values.dtype)
+        result[piece.backend.to_host(piece.ids)] = values
+        return result
 
     def in_memory(self, estimator: Any) -> Piece:
         if self.whole is None:
@@ -67,4 +85,4 @@ def read_training(
     backend, classes = backend_for(X, device, work(*X.shape)), np.empty(0) if y is None else classes_of(y)
     with backend.activate():
         piece = make_piece(X, y, sample_weight, classes, backend, names)
-        yield Training(InMemory(piece), [len(piece)], X.shape[1], classes)
+        yield Training(InMemory(piece), [len(piece)], X.shape[1], classes, piece.class_weights(len(classes) or 1))

@@ -30,6 +30,9 @@ class Partitions(Protocol):
     def fetch(self, handles: Any) -> Any:
         """The value of a handle, or the values of a list of them."""
 
+    def shuffled(self, seed: int) -> "Partitions":
+        """The same pieces' rows, dealt at random among as many parts."""
+
     def gather(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """The fetched results of a map."""
         return self.fetch(self.map(function, *arguments))  # type: ignore[no-any-return]
@@ -56,3 +59,6 @@ class InMemory(Partitions):
 
     def fetch(self, handles: Any) -> Any:
         return handles
+
+    def shuffled(self, seed: int) -> "InMemory":
+        return self  # The training data is one piece.

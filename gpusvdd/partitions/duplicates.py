@@ -22,6 +22,12 @@ class Distinct:
         if len(rows) < (n if n <= SMALL else WORTH_A_COPY * n):
             self.piece = whole.take(rows).weighted(xp.bincount(self._first, whole.weight, n)[rows])
 
+    def per_row(self, values: Array) -> Array:
+        """A value for each distinct row, as a value for each row of `whole`."""
+        if self.piece is self.whole:
+            return values
+        return values[self.whole.backend.xp.searchsorted(self.piece.ids, self.whole.ids[self._first])]
+
     def spread(self, merged: Piece, coef: Array, bound: float) -> tuple[Piece, Array]:
         """Hand each merged row's coefficient to its repeats, filling one to `bound * weight` before the next."""
         if self.piece is self.whole:

@@ -53,8 +53,6 @@ def _measure(piece: Piece, weighted: bool, low: np.ndarray | None, high: np.ndar
 
 def _merge(found: list[Moments | None]) -> Moments:
     parts = [part for part in found if part is not None]
-    if not parts:
-        raise ValueError("There is nothing to fit: the data has no rows, or every sample weight is zero.")
     if len(parts) == 1:
         return parts[0]
     largest, mass = max(parts, key=lambda part: part.mass.max()), sum(part.mass for part in parts)

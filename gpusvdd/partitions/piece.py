@@ -64,6 +64,12 @@ class Piece:
     def with_weight_only(self) -> "Piece":
         return self.where(self.weight > 0)
 
+    def class_weights(self, classes: int) -> np.ndarray:
+        """The total weight of each class, on the host."""
+        if classes == 1 or not len(self):
+            return np.full(classes, float(self.weight.sum()))
+        return self.backend.to_host(self.backend.xp.bincount(self.labels, self.weight, classes))
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Ascending rows, repeats allowed: one at random from each of `count` equal shares of the weight."""
         xp, edges = self.backend.xp, self.weight.cumsum()

@@ -8,6 +8,8 @@ from gpusvdd.partitions.piece import Piece
 from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.problem import Problem
 
+SAFETY = 4  # A threshold lies this many rounding errors under the boundary, so that devices agree.
+
 
 def boundary_level(highest: float, lowest: float) -> float:
     """The gradient on the boundary. Either end is infinite when no coefficient can move its way."""
@@ -44,6 +46,11 @@ class Pool:
     def gap(self) -> float:
         """The KKT gap, in the units of the problem's `tol`."""
         return max(self.highest - self.lowest, 0.0) / self.scale
+
+    @property
+    def inside(self) -> float:
+        """Every row below its upper bound has a gradient above this, on any device."""
+        return min(self.level, self.lowest) - SAFETY * self.noise
 
     @property
     def finished(self) -> bool:

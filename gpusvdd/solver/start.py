@@ -23,6 +23,10 @@ PROBE = 1024
 TINY, TINY_TOL = 64, 1e-11  # Problems this small are solved to the end, at no cost worth counting.
 
 
+def tightened(problem: Problem, space: Space, rows: int) -> tuple[Problem, Space]:
+    return (replace(problem, tol=min(problem.tol, TINY_TOL)), space.finest) if rows <= TINY else (problem, space)
+
+
 def pool_of(problem: Problem, space: Space, piece: Piece, rank: Array, complete: bool) -> Pool:
     """A one-class pool on all of `piece`, starting with the rows of lowest `rank` at their bounds."""
     xp = piece.backend.xp
@@ -69,9 +73,7 @@ def first_pools(problems: list[Problem], pieces: list[Piece], space: Space, rng:
         models = {index: pool.expansion() for index, pool in zip(large, solved, strict=True)}
     pools = []
     for index, (problem, piece) in enumerate(zip(problems, pieces, strict=True)):
-        xp, own_space = piece.backend.xp, space
-        if len(piece) <= TINY:
-            problem, own_space = replace(problem, tol=min(problem.tol, TINY_TOL)), space.finest
+        xp, (problem, own_space) = piece.backend.xp, tightened(problem, space, len(piece))
         if not isinstance(problem, OneClass):
             pools.append(Pool(problem, own_space, piece, xp.zeros(len(piece)), complete=True))
             continue

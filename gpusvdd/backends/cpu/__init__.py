@@ -54,10 +54,10 @@ class CpuBackend(Backend):
         sweep(found, x, z)
         return found
 
-    def entropy(self, x: Points, z: Points, offsets: Array, means: Array, scales: Array) -> Array:
+    def entropy(self, x: Points, z: Points, coef: Array, offsets: Array, means: Array, scales: Array) -> Array:
         dtype, out = x.space.dtype, np.zeros(len(x))
         padded = np.pad(offsets, (0, panel_lanes(dtype))).astype(dtype)
-        sweep(endings.Entropy(out, padded, means.astype(dtype), scales.astype(dtype)), x, z)
+        sweep(endings.Entropy(out, padded, means.astype(dtype), scales.astype(dtype)), x, z, coef.reshape(1, -1))
         return out
 
     def select(self, batch: Batch, live: np.ndarray) -> np.ndarray:

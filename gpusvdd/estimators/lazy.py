@@ -1,0 +1,104 @@
+"""Dask arrays and frames: as training data, and scored lazily."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gpusvdd.backends import choose, gpu_obstacle
+from gpusvdd.estimators import inputs
+from gpusvdd.estimators.labels import classes_of
+from gpusvdd.estimators.training import Training, make_piece
+from gpusvdd.extras import require
+from gpusvdd.partitions.piece import Piece
+
+dask, da = require("dask", "dask"), require("dask.array", "dask")
+
+
+def _blocks(collection: Any, dimensions: int) -> list[Any]:
+    """The partitions, each with all its columns."""
+    if collection.ndim != dimensions:
+        raise ValueError(f"Expected a Dask collection of {dimensions} dimension(s), but this has {collection.ndim}.")
+    if isinstance(collection, da.Array):
+        whole_rows = collection.rechunk({1: -1}) if dimensions == 2 and collection.numblocks[1] > 1 else collection
+        return list(whole_rows.to_delayed().flat)
+    return list(collection.to_delayed())
+
+
+def _matching_blocks(values: Any, X: Any, name: str) -> list[Any]:
+    count = X.numblocks[0] if isinstance(X, da.Array) else X.npartitions
+    if values is None:
+        return [None] * count
+    if isinstance(X, da.Array) and not np.isnan(X.shape[0]) and np.shape(values) == X.shape[:1]:
+        values = da.asarray(values).rechunk(X.chunks[:1])
+    if not inputs.is_dask(values) or len(blocks := _blocks(values, 1)) != count:
+        raise ValueError(f"{name} must be a Dask array or series with the same {count} partitions as X.")
+    return blocks
+
+
+def _piece(number: int, X: Any, y: Any, weight: Any, layout: Callable[[], tuple[Any, ...]]) -> Piece:
+    names, columns, classes, device = layout()
+    try:
+        found, matrix = inputs.column_names(X), inputs.as_matrix(X, min_rows=0)
+        if matrix.shape[1] != columns or not np.array_equal(found, names):
+            have, want = (matrix.shape[1], columns) if found is None or names is None else (list(found), list(names))
+            raise ValueError(f"Its columns ({have}) differ from the collection's ({want}).")
+        backend = choose(device)
+        with backend.activate():
+            return make_piece(matrix, y, weight, classes, backend, names, number)
+    except ValueError as error:
+        raise ValueError(f"In partition {number}: {error}") from error
+
+
+def _measure_first(X: Any) -> tuple[int, int]:
+    return X.shape[1], 16 * X.shape[0] * (X.shape[1] + 3) if not hasattr(X, "nnz") else 32 * X.nnz
+
+
+def _survey(piece: Piece, classes: int) -> tuple[int, np.ndarray]:
+    return len(piece), piece.class_weights(classes)
+
+
+@contextmanager
+def cluster_training(X: Any, y: Any, sample_weight: Any, device: str) -> Iterator[Training]:
+    distributed = require("distributed", "dask")
+    from gpusvdd.partitions.cluster import OnCluster
+
+    try:
+        client = distributed.get_client()
+    except ValueError as error:
+        raise ValueError("Fitting a Dask collection needs a cluster. Create a distributed.Client first.") from error
+    blocks, labels = _blocks(X, 2), _matching_blocks(y, X, "y")
+    weights = _matching_blocks(sample_weight, X, "sample_weight")
+    if device == "auto":
+        obstacles = client.run(gpu_obstacle).values()
+        device = "cuda" if obstacles and not any(obstacles) else "cpu"
+    columns, first_size = client.compute(dask.delayed(_measure_first)(blocks[0])).result()
+    classes = np.empty(0)
+    if y is not None:
+        found = client.gather(client.compute([dask.delayed(classes_of)(block) for block in labels]))
+        classes = np.unique(np.concatenate([part for part in found if len(part)] or found))
+    layout = inputs.column_names(X), columns, classes, device
+    rows = enumerate(zip(blocks, labels, weights, strict=True))
+    pieces = [dask.delayed(_piece, pure=False)(number, *part, lambda: layout) for number, part in rows]
+    parts = OnCluster(client, pieces, device).kept_if_room(first_size * len(blocks))
+    lengths, totals = zip(*parts.gather(_survey, len(classes) or 1), strict=True)
+    try:
+        yield Training(parts, list(lengths), columns, classes, np.sum(totals, axis=0))
+    finally:
+        parts.parts.clear()  # Frees the workers' memory even while a traceback is kept.
+
+
+def _score_block(scorer: Callable[[Any], Any], X: Any) -> Any:
+    return scorer(X)
+
+
+def lazily(X: Any, scorer: Callable[[Any], Any], like: np.ndarray) -> Any:
+    """A Dask array of `scorer` applied to each partition. `like` has the result's type and columns."""
+    blocks, shared = _blocks(X, 2), dask.delayed(scorer, pure=False, traverse=False)
+    lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(blocks)
+    results = [
+        da.from_delayed(dask.delayed(_score_block)(shared, block), (length, *like.shape[1:]), meta=like[:0])
+        for block, length in zip(blocks, lengths, strict=True)
+    ]
+    return da.concatenate(results)

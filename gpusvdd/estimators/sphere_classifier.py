@@ -1,0 +1,108 @@
+"""A sphere per class."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import Array
+from gpusvdd.estimators.classifier import Classifier
+from gpusvdd.estimators.entropy import ANCHORS, share_to_keep
+from gpusvdd.estimators.labels import required
+from gpusvdd.estimators.one_class import Solution
+from gpusvdd.estimators.spaces import kernel_space
+from gpusvdd.estimators.svdd import SVDD, sphere_problem
+from gpusvdd.partitions.duplicates import Distinct
+from gpusvdd.solver.entropy import entropy_deficit, outermost, solve_reduced
+from gpusvdd.solver.problem import Problem
+
+SMALLEST_SQUARED_RADIUS = 1e-9  # For a class of one distinct row.
+
+
+class SVDDClassifier(Classifier):
+    """One `SVDD` for each class, solved as one batch with one standardisation and one `gamma`.
+
+    A row belongs to the class with the smallest `distance^2 / radius^2`, and is novel if it is outside every sphere.
+
+    Parameters
+    ----------
+    keep : if given, each class starts from this share of its rows (or "auto"), those of highest entropy against
+        anchors from all classes. The optimum is the same.
+
+    The others are `SVDD`'s.
+
+    Attributes
+    ----------
+    classes_ : the labels, sorted.
+    spheres_ : each class's `SVDD`.
+    """
+
+    def __init__(
+        self,
+        nu: float = 0.05,
+        *,
+        keep: float | str | None = None,
+        C: float | None = None,
+        kernel: str = "rbf",
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        standardize: bool = True,
+        tol: float = 1e-4,
+        device: str = "auto",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    nu: float
+    keep: Any
+    C: float | None
+    standardize: bool
+    tol: float
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit a sphere to the rows of each class in `y`."""
+        with self._fitting(X, sample_weight, required(y, self)) as training:
+            distinct, rng = Distinct(training.in_memory(self).with_weight_only()), self._rng()
+            space, self.gamma_ = kernel_space(self, training, bool(self.standardize), rng)
+            piece, present = distinct.piece, self._keep_classes(training, training.class_weights)
+            totals = training.class_weights[present]
+            problems: list[Problem] = [sphere_problem(self.nu, self.C, total, self.tol) for total in totals.tolist()]
+            members = [piece.backend.xp.flatnonzero(piece.labels == number) for number in present.tolist()]
+            kept = pieces = [piece.take(rows) for rows in members]
+            if self.keep is not None:
+                deficit, share = entropy_deficit(piece, space, ANCHORS, rng)[0], share_to_keep(self.keep, self.nu)
+                classes = zip(pieces, members, problems, strict=True)
+                kept = [own.take(outermost(own, deficit[rows], problem, share)) for own, rows, problem in classes]
+            pools = solve_reduced(problems, pieces, kept, space, rng)
+            self.spheres_ = [SVDD._from_solution(self, Solution.of(pool, distinct), training.lengths) for pool in pools]
+        return self
+
+    def _row_work(self) -> float:
+        return sum(sphere._row_work() for sphere in self.spheres_)
+
+    def _keeps_sparse(self, backend: Backend) -> bool:
+        return self.spheres_[0]._keeps_sparse(backend)
+
+    def _ratios(self, backend: Backend, X: Array) -> Array:
+        ratios = [s._squared_distances(backend, X) / max(s.radius_**2, SMALLEST_SQUARED_RADIUS) for s in self.spheres_]
+        return backend.xp.stack(ratios, axis=1)
+
+    def _decisions(self, backend: Backend, X: Array) -> Array:
+        ratios = self._ratios(backend, X)
+        return ratios[:, 0] - ratios[:, 1] if len(self.classes_) == 2 else 1 - ratios
+
+    def _class_numbers(self, backend: Backend, X: Array) -> Array:
+        return self._ratios(backend, X).argmin(axis=1).astype(np.int64)
+
+    def _novelty(self, backend: Backend, X: Array) -> Array:
+        return backend.xp.stack([sphere._verdicts(backend, X) < 0 for sphere in self.spheres_]).all(axis=0)
+
+    def decision_function(self, X: Any) -> Any:
+        """(rows, classes): `1 - distance^2 / radius^2`. With two classes, (rows,): the second minus the first."""
+        return self._by_rows(X, self._decisions)
+
+    def is_novel(self, X: Any) -> Any:
+        """(rows,): whether a row lies outside every class's sphere."""
+        return self._by_rows(X, self._novelty)
