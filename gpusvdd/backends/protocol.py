@@ -1,12 +1,19 @@
 """What a backend offers. Only these primitives loop over pairs of rows."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from gpusvdd.backends.space import POWER, Array, Points, Space
+
+
+class DeviceMemoryError(MemoryError):
+    """A GPU ran out of memory. The arguments are its name and its size in bytes."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]} ran out of memory; it has {self.args[1] / 1e9:.3g} GB."
 
 
 @dataclass(eq=False)
@@ -23,6 +30,7 @@ class Batch:
     members: Array  # (problems, width) int32: each problem's working set, as rows of the batch.
     sizes: Array  # (problems) int32: how many members are in use.
     steps: Array  # (problems) int64: SMO steps so far.
+    cache: dict[str, Any] = field(default_factory=dict, init=False)  # For the backend's own scratch.
 
 
 class Moves(NamedTuple):
@@ -97,3 +105,26 @@ class Backend(Protocol):
 
     def update(self, batch: Batch, live: np.ndarray, moves: Moves) -> None:
         """Add the effect of `moves` to each live problem's gradient."""
+
+    def pegasos_pack(self, pack: Points, margins: Array, signs: Array, thresholds: Array, step: float) -> Array:
+        """Walk up to 1024 rows in order, and return 1.0 for each that hits, else 0.0.
+
+        Row `i` hits if `signs_i margins_i < thresholds_i`, and then adds `step signs_i K(i, j)` to each later margin.
+        """
+
+    def lof(self, x: Points, samples: Points, reach: Array, density: Array, neighbors: int, take_root: bool) -> Array:
+        """(3, rounds, n): each row against each round's sample, skipping one sample row at distance zero.
+
+        The planes: the distance to the `neighbors`-th sample row, and, over the sample rows within that, the means
+        of `max(reach, distance)` and of `density`. Those two are (rounds, size), in the rows' type.
+        A distance is `-pair(x, z)`, or its root.
+        """
+
+    def to_cells(self, X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> Array:
+        """`floor((X - low) * factor)` as bytes under `n_cells`, with zero columns up to a multiple of four."""
+
+    def nearest_cell(self, cells: Array, centres: Array, n_cells: int, squared: bool) -> tuple[Array, Array]:
+        """Each cell's first nearest centre, and in float64 its Manhattan or squared Euclidean distance."""
+
+    def histograms(self, cells: Array, weight: Array, groups: Array, count: int, n_cells: int) -> Array:
+        """(count, columns, n_cells) float64: the weight of each group's cells at each coordinate."""

@@ -42,6 +42,11 @@ class Space:
     sparse: bool = False  # Most values equal the origin, so a backend may store only the others.
     wide: bool = False  # The rows came sparse, and must never be made dense.
 
+    @classmethod
+    def of_distance(cls, mean: np.ndarray, deviation: np.ndarray, form: int, dtype: str = "float32") -> "Space":
+        """A space whose prepared rows are just standardised, for primitives that want distances and no kernel."""
+        return cls("rbf", math.log(2), mean, deviation, mean, dtype=dtype, form=form)
+
     @property
     def gaussian(self) -> bool:
         return self.kernel == "rbf"

@@ -1,5 +1,6 @@
 """What all estimators share: how a fit begins, and how rows are scored."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -14,11 +15,11 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import validate_data
 
 from gpusvdd.backends import CPU, choose, gpu_obstacle, on_gpu
-from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.protocol import Backend, DeviceMemoryError
 from gpusvdd.backends.space import Array
 from gpusvdd.estimators import inputs
 from gpusvdd.estimators.parameters import Rule, check_parameters
-from gpusvdd.estimators.training import Training, read_training
+from gpusvdd.estimators.training import Training, backend_for, read_training
 from gpusvdd.solver.progress import progress_bar
 
 RowFunction = Callable[[Backend, Array], Array]
@@ -108,7 +109,9 @@ class Estimator(BaseEstimator):
         """scikit-learn's errors and warnings. It knows no GPU frames, so it gets an empty stand-in."""
         import pandas as pd
 
-        validate_data(self, pd.DataFrame(np.empty((0, matrix.shape[1])), columns=names), reset=False, skip_check_array=True)
+        validate_data(
+            self, pd.DataFrame(np.empty((0, matrix.shape[1])), columns=names), reset=False, skip_check_array=True
+        )
 
     def _by_rows(self, X: Any, function: RowFunction, min_rows: int = 1) -> Any:
         """`function` of the rows of `X`, in chunks that fit `working_memory`; lazily for a Dask collection."""
@@ -117,27 +120,37 @@ class Estimator(BaseEstimator):
             from gpusvdd.estimators.lazy import lazily
 
             return lazily(X, partial(self._by_rows, function=function, min_rows=0), self._by_rows_sample(function))
-        names = getattr(self, "feature_names_in_", None)
-        X = self._matrix_to_score(X, min_rows)
+        X, names = self._matrix_to_score(X, min_rows), getattr(self, "feature_names_in_", None)
         rows, columns = X.shape
         if not rows:
             return self._by_rows_sample(function)[:0]
-        backend = choose(self._scoring_device(), rows * self._row_work(), X)
-        budget = get_config()["working_memory"] * 2**20
-        stored = X.nnz / rows if sparse.issparse(X) and self._keeps_sparse(backend) else columns
-        step = max(1, int((min(budget, LARGEST_CPU_CHUNK) if backend is CPU else budget) // (24 * stored + 96)))
+        backend = backend_for(X, self._scoring_device(), rows * self._row_work())
         home = choose("auto", data=X) if on_gpu(X) else CPU
-        result = None
-        for start in range(0, rows, step):
-            with backend.activate():
-                chunk = function(backend, inputs.as_floats(X[start : start + step] if rows > step else X, backend, names, start))
+        budget = min(get_config()["working_memory"] * 2**20, LARGEST_CPU_CHUNK if backend is CPU else math.inf)
+        stored = X.nnz / rows if sparse.issparse(X) and self._keeps_sparse(backend) else columns
+        result, start, step = None, 0, max(1, int(budget // (24 * stored + self._row_scratch())))
+        while start < rows:
+            try:
+                with backend.activate():
+                    chunk = X if step >= rows else X[start : start + step]
+                    chunk = function(backend, inputs.as_floats(chunk, backend, names, start))
+            except DeviceMemoryError:
+                if step == 1:
+                    raise
+                step = min(step, rows) // 2 or 1
+                continue
             with home.activate():
                 chunk = home.asarray(chunk)
-                if rows <= step:
+                if step >= rows:
                     return chunk
                 result = home.xp.empty((rows, *chunk.shape[1:]), chunk.dtype) if result is None else result
                 result[start : start + step] = chunk
+            start += step
         return result
+
+    def _row_scratch(self) -> int:
+        """Bytes that scoring takes for each row, besides copies of it."""
+        return 96
 
     def _by_rows_sample(self, function: RowFunction) -> np.ndarray:
         """The result for one made-up row, which shows the type and shape of any result."""

@@ -15,9 +15,6 @@ from gpusvdd.estimators.training import Training
 class Classifier(ClassifierMixin, Estimator):
     classes_: np.ndarray
 
-    def _decisions(self, backend: Backend, X: Array) -> Array:
-        raise NotImplementedError
-
     def _class_numbers(self, backend: Backend, X: Array) -> Array:
         raise NotImplementedError
 

@@ -33,10 +33,12 @@ def device_array(X: Any) -> Any:
     """A cuDF object or a tensor as an array where it lies; anything else as it is."""
     if _library(X) == "cudf":
         floats = all(dtype == np.float32 for dtype in (X.dtypes if X.ndim == 2 else [X.dtype]))
-        return X.astype("float32" if floats else "float64").to_cupy(na_value=np.nan)
+        return X.astype("float32" if floats else "float64").to_cupy()
     if _library(X) == "torch":
         # Neither NumPy nor CuPy takes bfloat16.
         X = X.detach().float() if X.is_floating_point() and X.element_size() < 4 else X.detach()
+    if _library(X) == "cupyx":
+        return X.toarray()
     if on_gpu(X):
         import cupy
 

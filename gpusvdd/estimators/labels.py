@@ -32,7 +32,9 @@ def classes_of(y: Any) -> np.ndarray:
 def label_numbers(y: Any, classes: np.ndarray, rows: int) -> np.ndarray:
     labels = as_vector(y).reshape(-1)
     if len(labels) != rows:
-        raise ValueError(f"Found input variables with inconsistent numbers of samples: X has {rows}, y has {len(labels)}.")
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {rows}, y has {len(labels)}."
+        )
     return np.searchsorted(classes, labels).astype(np.int32)
 
 

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvdd.backends import CPU
@@ -17,7 +16,7 @@ from gpusvdd.estimators.spaces import space_state
 from gpusvdd.estimators.training import Training
 from gpusvdd.partitions import Handle, Partitions
 from gpusvdd.partitions.duplicates import Distinct
-from gpusvdd.partitions.piece import Piece, row_numbers
+from gpusvdd.partitions.piece import Piece, as_dense, row_numbers
 from gpusvdd.partitions.sampling import to_host
 from gpusvdd.solver.bags import Bagging, merge_bags, solve_bags
 from gpusvdd.solver.expansion import Expansion
@@ -25,7 +24,6 @@ from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import OneClass
 from gpusvdd.solver.smo import ROUGHEST
 from gpusvdd.solver.start import solve
-
 
 
 @dataclass
@@ -127,12 +125,12 @@ class OneClassMachine(Detector):
         if self._space["kernel"] == "linear":
             Z, coef = np.asarray(self._coefficients() @ Z).reshape(1, -1), np.ones(1)
         else:
-            Z, coef = Z.toarray() if sparse.issparse(Z) else Z, self._coefficients()
+            Z, coef = as_dense(Z), self._coefficients()
         return tuple(backend.asarray(array) for array in (origin, deviation, (Z - origin) / deviation, coef))
 
     def _contributions(self, backend: Backend, X: Array) -> Array:
         xp, (origin, deviation, Z, coef) = backend.xp, self._cached(backend, self._build_references)
-        x = ((X.toarray() if sparse.issparse(X) else X) - origin) / deviation
+        x = (as_dense(X) - origin) / deviation
         # |x|^2 is the same for every support vector, so the softmax does not need it.
         logits = x @ (2 * self._space["gamma"] * Z).T + (xp.log(coef) - self._space["gamma"] * (Z * Z).sum(axis=1))
         weights = xp.exp(xp.maximum(logits - logits.max(axis=1, keepdims=True), -600.0))

@@ -9,7 +9,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Tags
 
-from gpusvdd.backends import CPU
 from gpusvdd.backends.blocks import BlockBackend
 from gpusvdd.backends.protocol import Backend
 from gpusvdd.backends.space import Array, Space
@@ -17,7 +16,7 @@ from gpusvdd.estimators.one_class import OneClassMachine, Solution
 from gpusvdd.estimators.parameters import CALLABLE, FLAG, POSITIVE, Rule, number, one_of, whole
 from gpusvdd.estimators.spaces import kernel_space
 from gpusvdd.estimators.training import Training
-from gpusvdd.partitions.piece import Piece
+from gpusvdd.partitions.piece import Piece, as_dense
 from gpusvdd.partitions.sampling import to_host
 from gpusvdd.solver.problem import OneClass
 from gpusvdd.solver.start import solve
@@ -104,7 +103,7 @@ class OneClassSVM(OneClassMachine):
         data, kernel = to_host(training.in_memory(self)), self.kernel
         X = data.X
         if callable(kernel):
-            backend = BlockBackend(lambda rows, columns: _dense(kernel(X[rows], X[columns])))
+            backend = BlockBackend(lambda rows, columns: as_dense(kernel(X[rows], X[columns])))
         elif sparse.issparse(X) or X.shape[0] != X.shape[1]:
             raise ValueError(f"Precomputed matrix must be a square, dense matrix. Input is {X.shape[0]}x{X.shape[1]}.")
         else:
@@ -132,14 +131,14 @@ class OneClassSVM(OneClassMachine):
         return self.dual_coef_ @ self.support_vectors_
 
     def _coefficients(self) -> np.ndarray:
-        return _dense(self.dual_coef_)[0] / self._total  # type: ignore[no-any-return]
+        return as_dense(self.dual_coef_)[0] / self._total  # type: ignore[no-any-return]
 
     def _scores(self, backend: Backend, X: Array, enough: float = math.inf) -> Array:
         if not self._has_own_kernel:
             return self._sums(backend, X, enough / self._total)[2] * self._total
         X = backend.to_host(X)
         block = self.kernel(X, self.support_vectors_) if callable(self.kernel) else X[:, self.support_]
-        return backend.asarray((_dense(block) * _dense(self.dual_coef_)[0]).sum(axis=1))
+        return backend.asarray((np.asarray(as_dense(block)) * as_dense(self.dual_coef_)[0]).sum(axis=1))
 
     def _contributions(self, backend: Backend, X: Array) -> Array:
         if self._has_own_kernel:
@@ -153,7 +152,3 @@ class OneClassSVM(OneClassMachine):
                 "gives this rate. Lower gamma, or use SVDD, whose scores keep far rows in order."
             )
         self.offset_ = np.array([threshold])
-
-
-def _dense(matrix: Any) -> np.ndarray:
-    return CPU.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)  # type: ignore[no-any-return]

@@ -48,7 +48,9 @@ FLAG = instance("True or False", bool, np.bool_)
 CALLABLE = Rule("a callable", callable)
 
 RULES: Mapping[str, Rule] = {
-    "device": Rule("'auto', 'cpu', 'cuda' or 'cuda:N'", lambda v: isinstance(v, str) and bool(DEVICE_NAME.fullmatch(v))),
+    "device": Rule(
+        "'auto', 'cpu', 'cuda' or 'cuda:N'", lambda v: isinstance(v, str) and bool(DEVICE_NAME.fullmatch(v))
+    ),
     "random_state": whole(0) | NONE | instance("a RandomState", np.random.RandomState),
     "verbose": FLAG | whole(0),
     "nu": SHARE,
@@ -68,4 +70,6 @@ def check_parameters(estimator: Any, own_rules: Mapping[str, Rule]) -> None:
     for name, value in vars(estimator).items():
         rule = own_rules.get(name) or RULES.get(name)
         if rule and not rule.allows(value):
-            raise ValueError(f"The {name!r} parameter of {type(estimator).__name__} must be {rule.words}. Got {value!r}.")
+            raise ValueError(
+                f"The {name!r} parameter of {type(estimator).__name__} must be {rule.words}. Got {value!r}."
+            )

@@ -9,12 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from gpusvdd.backends import choose
-from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.protocol import Backend, DeviceMemoryError
 from gpusvdd.backends.space import Array
 from gpusvdd.estimators import inputs
 from gpusvdd.estimators.labels import classes_of, label_numbers
 from gpusvdd.partitions import InMemory, Partitions
 from gpusvdd.partitions.piece import PARTITION_SHIFT, Piece
+
+ROW_OVERHEAD = 120  # Bytes of weights, ids, gradients and the like that a fit keeps for each row.
 
 
 @dataclass
@@ -63,7 +65,9 @@ def make_piece(
     xp, rows = backend.xp, X.shape[0]
     labels = xp.zeros(rows, np.int32) if y is None else backend.asarray(label_numbers(y, classes, rows))
     ids = xp.arange(number << PARTITION_SHIFT, (number << PARTITION_SHIFT) + rows, dtype=np.int64)
-    return Piece(backend, inputs.as_floats(X, backend, names), inputs.as_weights(sample_weight, rows, backend), labels, ids)
+    return Piece(
+        backend, inputs.as_floats(X, backend, names), inputs.as_weights(sample_weight, rows, backend), labels, ids
+    )
 
 
 def backend_for(X: Array, device: str, work: float) -> Backend:
@@ -83,6 +87,13 @@ def read_training(
         return
     names, X = inputs.column_names(X), inputs.as_matrix(X)
     backend, classes = backend_for(X, device, work(*X.shape)), np.empty(0) if y is None else classes_of(y)
-    with backend.activate():
-        piece = make_piece(X, y, sample_weight, classes, backend, names)
-        yield Training(InMemory(piece), [len(piece)], X.shape[1], classes, piece.class_weights(len(classes) or 1))
+    try:
+        with backend.activate():
+            piece = make_piece(X, y, sample_weight, classes, backend, names)
+            yield Training(InMemory(piece), [len(piece)], X.shape[1], classes, piece.class_weights(len(classes) or 1))
+    except DeviceMemoryError as error:
+        row_bytes = X.shape[1] * (2 * max(X.dtype.itemsize, 4) + 8) + ROW_OVERHEAD
+        raise MemoryError(
+            f"{error} If nothing else is using it, about {error.args[1] // row_bytes:,} rows of this width fit; X has "
+            f"{X.shape[0]:,}. Pass float32, pass a Dask collection so that partitions take turns, or use device='cpu'."
+        ) from error

@@ -33,6 +33,15 @@ class Partitions(Protocol):
     def shuffled(self, seed: int) -> "Partitions":
         """The same pieces' rows, dealt at random among as many parts."""
 
+    def kept_if_room(self, size: float) -> "Partitions":
+        """The same parts, about `size` bytes in all, computed once and held if memory allows."""
+
+    def reduce(self, function: Callable[..., Any], results: list[Handle]) -> Handle:
+        """Combine `results` with `function(*some)`, a few at a time, so that no one place holds them all."""
+        while len(results) > 1:
+            results = [self.call(function, *results[start : start + 8]) for start in range(0, len(results), 8)]
+        return results[0]
+
     def gather(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """The fetched results of a map."""
         return self.fetch(self.map(function, *arguments))  # type: ignore[no-any-return]
@@ -62,3 +71,6 @@ class InMemory(Partitions):
 
     def shuffled(self, seed: int) -> "InMemory":
         return self  # The training data is one piece.
+
+    def kept_if_room(self, size: float) -> "InMemory":
+        return self

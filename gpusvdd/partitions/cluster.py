@@ -99,7 +99,11 @@ class OnCluster(Partitions):
         across = [places[start::side] for start in range(side)]
         along = [places[start : start + side] for start in range(0, len(self), side)]
         for number, group in enumerate([places] if len(self) <= 16 else [*along, *across, *along]):
-            hands = [dask.delayed(self._task(_deal, [len(group), (seed, number, place)]))(parts[place]) for place in group]
+            hands = [
+                dask.delayed(self._task(_deal, [len(group), (seed, number, place)]))(parts[place]) for place in group
+            ]
             for hand, place in enumerate(group):
-                parts[place] = dask.delayed(self._task(join, []))([dask.delayed(operator.getitem)(h, hand) for h in hands])
+                parts[place] = dask.delayed(self._task(join, []))(
+                    [dask.delayed(operator.getitem)(h, hand) for h in hands]
+                )
         return self._like(parts)

@@ -12,14 +12,14 @@ WORTH_A_COPY = 0.95  # Above this share of distinct rows, copying costs more tha
 class Distinct:
     """`piece` holds the distinct rows of `whole`, each under the id of its first occurrence."""
 
-    def __init__(self, whole: Piece) -> None:
+    def __init__(self, whole: Piece, always: bool = False) -> None:
         self.whole = self.piece = whole
         if sparse.issparse(whole.X) or not len(whole):
             return
         xp, n = whole.backend.xp, len(whole)
         self._first = whole.backend.first_equal(whole.X, whole.labels)
         rows = xp.flatnonzero(self._first == xp.arange(n))
-        if len(rows) < (n if n <= SMALL else WORTH_A_COPY * n):
+        if len(rows) < (n if always or n <= SMALL else WORTH_A_COPY * n):
             self.piece = whole.take(rows).weighted(xp.bincount(self._first, whole.weight, n)[rows])
 
     def per_row(self, values: Array) -> Array:

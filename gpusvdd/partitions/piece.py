@@ -18,6 +18,10 @@ def take_rows(X: Array, rows: Array) -> Array:
     return X[rows] if sparse.issparse(X) else X.take(rows, axis=0)
 
 
+def as_dense(X: Array) -> Array:
+    return X.toarray() if sparse.issparse(X) else X
+
+
 @dataclass(eq=False)
 class Piece:
     backend: Backend

@@ -1,6 +1,7 @@
 """Samples of all rows, drawn piece by piece."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,3 +27,15 @@ def _share(piece: Piece, rows_per_weight: float, seed: int) -> Piece:
 def sample_rows(parts: Partitions, total_weight: float, count: int, rng: np.random.Generator) -> Piece:
     """About `count` weighted rows that stand for all, on the host."""
     return join(parts.gather(_share, count / total_weight, int(rng.integers(2**31))))
+
+
+def _own_rows(piece: Piece, ids: np.ndarray) -> Piece:
+    first = int(piece.ids[0]) if len(piece) else 0
+    return to_host(piece.take(ids[(ids >= first) & (ids < first + len(piece))] - first))
+
+
+def fetch_rows(parts: Partitions, lengths: Sequence[int], rows: np.ndarray) -> Piece:
+    """The rows at these ascending places in the whole data, on the host."""
+    firsts = np.cumsum([0, *lengths])
+    owner = np.searchsorted(firsts, rows, side="right") - 1
+    return join(parts.gather(_own_rows, (owner << PARTITION_SHIFT) + rows - firsts[owner]))

@@ -43,14 +43,20 @@ def _solve_part(piece: Piece, plan: Bagging) -> list[Pool]:
     """Each bag's solution, cut down to its support vectors."""
     piece = piece.with_weight_only()
     bags = _bags_of(piece, plan)
-    problems = [replace(plan.problem, bound=plan.problem.bound * plan.total_weight / float(b.weight.sum())) for b in bags]
-    stores = [Checkpoint(plan.checkpoint, p, plan.space, b) for p, b in zip(problems, bags, strict=True) if plan.checkpoint]
+    problems = [
+        replace(plan.problem, bound=plan.problem.bound * plan.total_weight / float(b.weight.sum())) for b in bags
+    ]
+    stores = [
+        Checkpoint(plan.checkpoint, p, plan.space, b) for p, b in zip(problems, bags, strict=True) if plan.checkpoint
+    ]
     solved = {index: pool for index, store in enumerate(stores) if (pool := store.read())}
     waiting = [index for index in range(len(bags)) if index not in solved]
     for start in range(0, len(waiting), piece.backend.batch_limit):
         report("solving bags", len(solved) / len(bags))
         group = waiting[start : start + piece.backend.batch_limit]
-        pools = solve([problems[i] for i in group], [bags[i] for i in group], plan.space, piece_rng(piece, plan.seed + 1))
+        pools = solve(
+            [problems[i] for i in group], [bags[i] for i in group], plan.space, piece_rng(piece, plan.seed + 1)
+        )
         for index, pool in zip(group, pools, strict=True):
             support, beta = pool.support()
             solved[index] = replace(pool, piece=support, beta=beta, gradient=None)

@@ -37,7 +37,9 @@ class Checkpoint:
         space = replace(self.space, dtype=header["dtype"], form=header["form"], sparse=header["sparse"])
         figures = dict(zip(_FIGURES, arrays["figures"].tolist(), strict=True))
         figures["steps"] = int(figures["steps"])
-        return Pool(self.problem, space, self.bag.take(arrays["rows"]), self.bag.backend.asarray(arrays["beta"]), **figures)
+        return Pool(
+            self.problem, space, self.bag.take(arrays["rows"]), self.bag.backend.asarray(arrays["beta"]), **figures
+        )
 
     def write(self, pool: Pool) -> None:
         backend, space = self.bag.backend, pool.space
@@ -46,4 +48,6 @@ class Checkpoint:
             "beta": backend.to_host(pool.beta),
             "figures": np.array([getattr(pool, name) for name in _FIGURES]),
         }
-        storage.write(self.path, {"kind": "bag", "dtype": space.dtype, "form": space.form, "sparse": space.sparse}, arrays)
+        storage.write(
+            self.path, {"kind": "bag", "dtype": space.dtype, "form": space.form, "sparse": space.sparse}, arrays
+        )

@@ -15,7 +15,9 @@ from gpusvdd.solver.refine import refine
 from gpusvdd.solver.start import first_pools
 
 
-def entropy_deficit(piece: Piece, space: Space, anchor_count: int | None, rng: np.random.Generator) -> tuple[Array, float]:
+def entropy_deficit(
+    piece: Piece, space: Space, anchor_count: int | None, rng: np.random.Generator
+) -> tuple[Array, float]:
     """`log m - H` for each row, and `log m`, where `H` is the entropy of its kernel distances to `m` anchor rows.
 
     The deficit is computed directly, since `H` is within rounding of `log m` for the rows that matter.

@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
 from gpusvdd.backends.protocol import Backend
 from gpusvdd.backends.space import POWER, Array, Points, Space
-from gpusvdd.partitions.piece import take_rows
+from gpusvdd.partitions.piece import as_dense, take_rows
 
 UNDERFLOW = 2.0**-50  # Below this, a Gaussian sum may lack terms that the tiles flushed to zero.
 SCREEN_SIZES = (64, 256, 1024, 4096)
@@ -16,16 +15,12 @@ PROBE = 256  # Rows on which to try a screen before all of them meet it.
 WORTH_A_SCREEN = 3e6  # Kernel values that take as long as building one.
 
 
-def _as_dense(X: Array) -> Array:
-    return X.toarray() if sparse.issparse(X) else X
-
-
 class Expansion:
     def __init__(self, backend: Backend, space: Space, Z: Array, coef: Array) -> None:
         if space.function == POWER and space.degree == 1 and not space.wide and len(coef):
             # A linear expansion is a single row, and the origin to make up its total.
             xp, origin = backend.xp, backend.asarray(space.origin)
-            direction = ((_as_dense(Z) - origin) * coef[:, None]).sum(axis=0)
+            direction = ((as_dense(Z) - origin) * coef[:, None]).sum(axis=0)
             Z, coef = xp.stack([origin + direction, origin]), xp.stack([xp.ones(()), coef.sum() - 1])
         self.backend, self.space, self.Z, self.coef = backend, space, Z, coef
         self.z = backend.prepare(Z, space)
@@ -69,7 +64,7 @@ class Expansion:
                 break
             spaced = xp.arange(0, left, 1 + left // max(4 * size, 2 * PROBE))
             nearby = spaced if rows is None else rows[spaced]
-            screen = self._screen(size, _as_dense(take_rows(X, nearby)), x[nearby])
+            screen = self._screen(size, as_dense(take_rows(X, nearby)), x[nearby])
             if float((screen(x[nearby[:: 1 + len(nearby) // PROBE]]) > level).mean()) * terms > 1.5 * size:
                 unsettled = xp.flatnonzero(evaluate(screen) <= level)
                 rows = unsettled if rows is None else rows[unsettled]
@@ -83,17 +78,20 @@ class Expansion:
         `sum(b K(x, z)) >= exp(sum(p (log(b / p) - gamma |z - m|^2))) K(x, m)` for positive `b`.
         It is an equality at the `x` for which `p` is proportional to `b K(x, z)`.
         """
-        backend, xp, terms, Z = self.backend, self.backend.xp, len(self.z), _as_dense(self.Z)
+        backend, xp, terms, Z = self.backend, self.backend.xp, len(self.z), as_dense(self.Z)
         seeds = xp.arange(size) * terms // size
         centres = self.z[seeds]
         cluster, near = backend.nearest(self.z, centres)[0], backend.nearest(x, centres)[0]
         totals = backend.group_sums(X, xp.ones(len(x)), near, size) + Z[seeds]
         focus = totals / (xp.bincount(near, minlength=size) + 1.0)[:, None]
-        squared_factor = backend.asarray(self.space.gamma / self.space.deviation**2)
+        factor = backend.asarray(math.sqrt(self.space.gamma) / self.space.deviation)
 
         def exponents(rows: Array) -> Array:
-            differences = Z - rows.take(cluster, axis=0)
-            return xp.einsum("ij,ij,j->i", differences, differences, squared_factor)
+            differences = rows.take(cluster, axis=0)
+            differences -= Z
+            differences *= factor
+            differences *= differences
+            return differences.sum(axis=1)
 
         p = self.coef * xp.exp(-xp.minimum(exponents(focus), 500.0))
         p = xp.maximum(p / xp.bincount(cluster, p, size)[cluster], 1e-300)

@@ -25,7 +25,9 @@ def progress_bar(title: str, shown: bool) -> Iterator[None]:
     with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
         task = bar.add_task(title, total=1.0)
         # A bar that reaches its total stops its clock.
-        token = _listener.set(lambda stage, done: bar.update(task, description=f"{title}: {stage}", completed=0.99 * done))
+        token = _listener.set(
+            lambda stage, done: bar.update(task, description=f"{title}: {stage}", completed=0.99 * done)
+        )
         try:
             yield
             bar.update(task, description=f"{title}: done", completed=1.0)

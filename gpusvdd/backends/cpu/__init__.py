@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpusvdd.backends.cpu import endings, rows, smo
+from gpusvdd.backends.cpu import cells as byte_cells
+from gpusvdd.backends.cpu import endings, lof, pegasos, rows, smo
 from gpusvdd.backends.cpu.threads import aligned, scratch, spread
 from gpusvdd.backends.cpu.tiles import Selection, panel_lanes, sweep
 from gpusvdd.backends.protocol import Backend, Batch, Moves
-from gpusvdd.backends.space import Array, Points
+from gpusvdd.backends.space import ABSOLUTE, SQUARED, Array, Points, Space
 
 
 def _state(batch: Batch) -> tuple[np.ndarray, ...]:
@@ -27,6 +28,9 @@ class CpuBackend(Backend):
     moments = staticmethod(rows.moments)
     first_equal = staticmethod(rows.first_equal)
     prepare = staticmethod(rows.prepare)
+    lof = staticmethod(lof.lof)
+    to_cells = staticmethod(byte_cells.to_cells)
+    histograms = staticmethod(byte_cells.histograms)
 
     def activate(self) -> AbstractContextManager[Any]:
         return nullcontext()
@@ -90,5 +94,40 @@ class CpuBackend(Backend):
 
     def update(self, batch: Batch, live: np.ndarray, moves: Moves) -> None:
         firsts = batch.starts[live]
-        selections = Selection.ranges(firsts, batch.starts[live + 1] - firsts), Selection.lists(moves.rows, moves.counts)
+        selections = (
+            Selection.ranges(firsts, batch.starts[live + 1] - firsts),
+            Selection.lists(moves.rows, moves.counts),
+        )
         sweep(endings.Sum(batch.gradient), batch.points, batch.points, moves.changes, selections)
+
+    def pegasos_pack(self, pack: Points, margins: Array, signs: Array, thresholds: Array, step: float) -> Array:
+        size, lanes = len(pack), panel_lanes(pack.space.dtype)
+        gram, hits = np.empty((1, size, -(-size // lanes) * lanes), pack.space.dtype), np.zeros(size)
+        sweep(endings.Gram(gram), pack, pack)
+        pegasos.walk(gram[0], margins.copy(), signs, thresholds, step, hits)
+        return hits
+
+    def cell_points(self, cells: np.ndarray, n_cells: int, squared: bool) -> Points:
+        """Cells as rows for the tiles, in a type that holds every distance exactly."""
+        d = cells.shape[1]
+        dtype = "float32" if d * n_cells ** (1 + squared) < 2**24 else "float64"
+        space = Space.of_distance(np.zeros(d), np.ones(d), SQUARED if squared else ABSOLUTE, dtype)
+        return Points(space, cells.astype(dtype), np.zeros(len(cells)), np.zeros(len(cells), dtype))
+
+    def nearest_cell(self, cells: Array, centres: Array, n_cells: int, squared: bool) -> tuple[Array, Array]:
+        if not squared and byte_cells.fits_in_shorts(centres, n_cells):
+            return byte_cells.nearest_manhattan(cells, centres, n_cells)
+        where, cost, step = np.empty(len(cells), np.int64), np.empty(len(cells)), 1 + (1 << 22) // cells.shape[1]
+        z = self.cell_points(centres, n_cells, squared)
+        for part in (slice(start, start + step) for start in range(0, len(cells), step)):
+            where[part], cost[part] = self.nearest(self.cell_points(cells[part], n_cells, squared), z)
+        return where, np.abs(cost)
+
+    def seed_costs(self, candidates: Points, x: Points, weight: Array, costs: Array, commit: bool) -> Array:
+        """For each candidate, `sum_i weight_i min(costs_i, distance_i^2)`; with `commit`, `costs` takes the minima.
+
+        `costs` has the rows' type and room for a panel more. Seeding works on a small sample, so no GPU twin exists.
+        """
+        out = np.zeros(len(candidates))
+        sweep(endings.SeedCost(out, costs, x.space.form == SQUARED, commit), candidates, x, weight.reshape(1, -1))
+        return out

@@ -17,6 +17,7 @@ from gpusvdd.backends.cpu.vector import (
     largest,
     load,
     maximum,
+    minimum,
     smallest,
     store,
     total,
@@ -84,4 +85,23 @@ class Entropy(NamedTuple):
             # The closed form cancels near u = 0, which is where the outermost rows are.
             series = u * u * fma(fma(u, 1 / 12, -1 / 6), u, 0.5)
             running = fma(if_less(absolute(u), 0.03, series, ratio * log(ratio) - u), load(line.coef, j), running)
+        at(self.out, line.row)[0] += total(running)
+
+
+class SeedCost(NamedTuple):
+    """Adds `sum_j coef_j min(costs_j, distance^2)` to `out[row]`; with `commit`, those minima replace `costs`."""
+
+    out: np.ndarray
+    costs: np.ndarray
+    is_squared: bool
+    commit: bool
+
+    def finish(self, line: Line) -> None:
+        costs, running = at(self.costs, line.start), filled(load(line.pairs, 0), 0.0)
+        for j in range(0, line.width, lanes_of(line.pairs)):
+            pair = load(line.pairs, j)
+            cost = minimum(absolute(pair) if self.is_squared else pair * pair, load(costs, j))
+            running = fma(cost, load(line.coef, j), running)
+            if self.commit:
+                store(costs, j, cost)
         at(self.out, line.row)[0] += total(running)

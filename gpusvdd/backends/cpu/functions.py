@@ -12,7 +12,14 @@ from gpusvdd.backends.space import EXP2, POWER
 
 LN2 = math.log(2)
 # 2^f on [-1/2, 1/2], highest power first: a minimax fit within 1e-7, and Taylor's series within 5e-18.
-_EXP2_32 = (0.001326472721362066, 0.009671512812492618, 0.05550733744824879, 0.24022242082677517, 0.6931469775973303, 1.0)
+_EXP2_32 = (
+    0.001326472721362066,
+    0.009671512812492618,
+    0.05550733744824879,
+    0.24022242082677517,
+    0.6931469775973303,
+    1.0,
+)
 _EXP2_64 = tuple(LN2**k / math.factorial(k) for k in range(13, -1, -1))
 # log(m) = 2 atanh(s) with s = (m - 1) / (m + 1), as a series in s^2.
 _ATANH_32, _ATANH_64 = (tuple(2 / (2 * k + 1) for k in range(terms - 1, -1, -1)) for terms in (4, 10))

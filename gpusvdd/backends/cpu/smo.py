@@ -23,7 +23,6 @@ from gpusvdd.backends.cpu.vector import (
 BINS = 256
 
 
-
 @helper
 def _take_nearest(rows: Any, bins: Any, count: int, quota: int, histogram: Any, out: Any) -> int:
     """Write the `quota` rows of lowest bin to `out`, and return how many there were."""

@@ -93,7 +93,7 @@ def _finish(ending: Any, line: Any) -> Any:
 
 
 @inline
-def _view(arrays: Any, selection: Any, problem: int) -> _Rows:
+def view(arrays: Any, selection: Any, problem: int) -> _Rows:
     values, indices, starts, terms, columns = arrays
     listed, firsts, _ = selection
     width = listed.shape[1]
@@ -116,7 +116,7 @@ def _row(rows: _Rows, position: int) -> int:
 
 
 @helper
-def _stage(z: _Rows, start: int, used: int, width: int, panels: Any, keep: bool) -> None:
+def stage(z: _Rows, start: int, used: int, width: int, panels: Any, keep: bool) -> None:
     """Copy a chunk into panels. With `keep` false, put back the zeros that sparse staging relies on."""
     lanes = PANEL_REGISTERS * lanes_of(panels)
     for j in range(width):
@@ -131,7 +131,7 @@ def _stage(z: _Rows, start: int, used: int, width: int, panels: Any, keep: bool)
 
 
 @helper
-def _fill(x: _Rows, position: int, count: int, form: int, panels: Any, terms: Any, width: int, out: Any) -> None:
+def fill(x: _Rows, position: int, count: int, form: int, panels: Any, terms: Any, width: int, out: Any) -> None:
     """`out[r * width + j] = pair(x_r, z_j) + terms[j]` for up to four rows."""
     lanes = PANEL_REGISTERS * lanes_of(panels)
     if x.sparse:
@@ -178,7 +178,7 @@ def _sweep(tasks: Any, kind: Any, left: Any, right: Any, coefs: Any, ending: Any
     lanes = PANEL_REGISTERS * lanes_of(pairs)
     for task in range(first_task, last_task):
         problem, part = task // slices, task % slices
-        x, z = _view(left[0], left[1], problem), _view(right[0], right[1], problem)
+        x, z = view(left[0], left[1], problem), view(right[0], right[1], problem)
         n, m = left[1][2][problem], right[1][2][problem]
         weights, stop = at(coefs, problem * coefs.shape[1]), n * (part + 1) // slices
         for block in range(n * part // slices, stop, ROW_BLOCK):
@@ -188,22 +188,24 @@ def _sweep(tasks: Any, kind: Any, left: Any, right: Any, coefs: Any, ending: Any
                 width = (used + lanes - 1) // lanes * lanes
                 panels = at(staging, start * z.columns if staged else 0)
                 if not staged:
-                    _stage(z, start, used, width, panels, not staged)
+                    stage(z, start, used, width, panels, not staged)
                 for j in range(width):
                     terms[j] = z.terms[_row(z, start + min(j, used - 1))]
                     coef[j] = 0.0 if j >= used else weights[start + j] if coefs.shape[1] else 1.0
                 for position in range(block, end, TILE_ROWS):
                     count = min(TILE_ROWS, end - position)
-                    _fill(x, position, count, form, panels, terms, width, pairs)
+                    fill(x, position, count, form, panels, terms, width, pairs)
                     for r in range(count):
                         row, values = _row(x, position + r), at(pairs, r * width)
                         term = x.terms[row]
-                        finish(ending, Line(problem, position + r, row, start, width, values, coef, term, function, degree))
+                        finish(
+                            ending, Line(problem, position + r, row, start, width, values, coef, term, function, degree)
+                        )
                 if z.sparse:
-                    _stage(z, start, used, width, panels, not z.sparse)
+                    stage(z, start, used, width, panels, not z.sparse)
 
 
-def _arrays(points: Points) -> tuple[Any, ...]:
+def arrays_of(points: Points) -> tuple[Any, ...]:
     if "arrays" not in points.cache:
         values = points.values
         if isinstance(values, np.ndarray):
@@ -247,7 +249,7 @@ def sweep(
     problems = len(x_rows.counts)
     slices = -(-slice_count(cost) // problems)
     kind = space.form, space.function, space.degree, chunk, staged is not None
-    left, right = (_arrays(x), tuple(x_rows)), (_arrays(z), tuple(z_rows))
+    left, right = (arrays_of(x), tuple(x_rows)), (arrays_of(z), tuple(z_rows))
     weights = np.empty((1, 0)) if coefs is None else coefs
 
     def job(first: int, last: int) -> None:

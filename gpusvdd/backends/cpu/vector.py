@@ -212,3 +212,10 @@ def at(typing: Any, source: Any, offset: Any) -> Any:
         return builder.gep(base, values[1:])
 
     return types.CPointer(source.dtype)(source, types.intp), emit
+
+
+@intrinsic
+def widened(typing: Any, vector: Any) -> Any:
+    """Bytes as 16-bit numbers."""
+    wide = Vector(types.uint16, vector.lanes)
+    return wide(vector), lambda context, builder, _, values: builder.zext(values[0], context.get_value_type(wide))

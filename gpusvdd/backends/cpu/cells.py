@@ -1,0 +1,100 @@
+"""Grid cells as bytes. The twin of kernels/cells.cu."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpusvdd.backends.cpu.jit import loop
+from gpusvdd.backends.cpu.rows import frozen
+from gpusvdd.backends.cpu.threads import scratch, spread
+from gpusvdd.backends.cpu.vector import PANEL_BYTES, at, filled, if_less, load_panel, minimum, store, widened
+from gpusvdd.backends.space import Array
+
+LARGEST_SHORT = 2**16 - 1
+
+
+@loop
+def _to_cells(first: int, last: int, X: Any, frame: Any, top: int, cells: Any) -> None:
+    d = X.shape[1]
+    low, factor = at(frame, 0), at(frame, d)
+    for i in range(first, last):
+        row, out = at(X, i * d), at(cells, i * cells.shape[1])
+        for c in range(d):
+            out[c] = np.int32(min(max((row[c] - low[c]) * factor[c], 0.0), top))
+
+
+def to_cells(X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> np.ndarray:
+    (n, d), frame = X.shape, np.array([low, factor])
+    cells, step = np.zeros((n, -(-d // 4) * 4), np.uint8), 1 + (1 << 22) // d
+    if sparse.issparse(X):
+        for start in range(0, n, step):
+            cells[start : start + step] = to_cells(X[start : start + step].toarray(), low, factor, n_cells)
+    else:
+        spread(lambda first, last: _to_cells(first, last, frozen(X), frame, n_cells - 1, cells), n, X.size / 2)
+    return cells
+
+
+@loop
+def _nearest(first: int, last: int, cells: Any, centres: Any, sums: Any, group: int, work: Any, found: Any) -> None:
+    """Manhattan distance as `sum(a) + sum(b) - 2 sum(min(a, b))`, with a row in each lane."""
+    (n, d), panel, shorts = cells.shape, at(work[0], 0), at(work[1], 0)
+    for start in range(first * PANEL_BYTES, last * PANEL_BYTES, PANEL_BYTES):
+        used = min(PANEL_BYTES, n - start)
+        for lane in range(used):
+            row, own = at(cells, (start + lane) * d), 0
+            for c in range(d):
+                panel[c * PANEL_BYTES + lane] = row[c]
+                own += row[c]
+            shorts[lane] = own
+        zero = filled(load_panel(panel, 0), 0)
+        least, where = widened(zero) + LARGEST_SHORT, widened(zero)
+        for j in range(len(centres)):
+            centre, shared = at(centres, j * d), widened(zero)
+            for column in range(0, d, group):
+                within_a_byte = zero
+                for c in range(column, min(column + group, d)):
+                    within_a_byte = within_a_byte + minimum(load_panel(panel, c * PANEL_BYTES), centre[c])
+                shared = shared + widened(within_a_byte)
+            # Each row's own sum is added at the end; sums[j] is raised so that this cannot go below zero.
+            distance = at(sums, j)[0] - shared - shared
+            where, least = if_less(distance, least, j, where), minimum(distance, least)
+        store(shorts, PANEL_BYTES, where)
+        store(shorts, 2 * PANEL_BYTES, least)
+        for lane in range(used):
+            at(found[0], start)[lane] = shorts[PANEL_BYTES + lane]
+            at(found[1], start)[lane] = np.int64(shorts[2 * PANEL_BYTES + lane]) + shorts[lane] - found[2]
+
+
+def fits_in_shorts(centres: np.ndarray, n_cells: int) -> bool:
+    return max(len(centres), 2 * centres.shape[1] * n_cells) < LARGEST_SHORT
+
+
+def nearest_manhattan(cells: np.ndarray, centres: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
+    (n, d), group = cells.shape, 255 // (n_cells - 1)
+    where, cost, lift = np.empty(n, np.int64), np.empty(n), d * n_cells
+    sums = (centres.sum(axis=1) + lift).astype(np.uint16)
+
+    def job(first: int, last: int) -> None:
+        work = scratch("cells", d * PANEL_BYTES, "uint8"), scratch("cells", 3 * PANEL_BYTES, "uint16")
+        _nearest(first, last, cells, centres, sums, group, work, (where, cost, lift))
+
+    spread(job, -(-n // PANEL_BYTES), cells.size * (0.4 + len(centres) / PANEL_BYTES))
+    return where, cost
+
+
+@loop
+def _count(first: int, last: int, cells: Any, weight: Any, groups: Any, out: Any) -> None:
+    (n, d), n_cells, owners = cells.shape, out.shape[2], at(groups, 0)
+    for i in range(n):
+        if first <= owners[i] < last:
+            row, counts, share = at(cells, i * d), at(out, owners[i] * d * n_cells), at(weight, i)[0]
+            for c in range(d):
+                counts[c * n_cells + row[c]] += share
+
+
+def histograms(cells: np.ndarray, weight: np.ndarray, groups: np.ndarray, count: int, n_cells: int) -> np.ndarray:
+    out = np.zeros((count, cells.shape[1], n_cells))
+    # Each thread owns some groups and reads every row's group, so the job is cut into few calls.
+    spread(lambda first, last: _count(first, last, cells, weight, groups, out), count, min(cells.size, 3e7))
+    return out

@@ -1,0 +1,126 @@
+"""Each row's sums against each round's sample. The twin of kernels/lof.cu.
+
+A vector's lanes are different rows, so one comparison network finds the k-th distance of a whole panel at once.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpusvdd.backends.cpu.jit import helper, loop
+from gpusvdd.backends.cpu.threads import scratch, spread
+from gpusvdd.backends.cpu.tiles import TILE_ROWS, Selection, arrays_of, fill, panel_lanes, stage, view
+from gpusvdd.backends.cpu.vector import (
+    PANEL_REGISTERS,
+    absolute,
+    at,
+    filled,
+    if_less,
+    lanes_of,
+    load,
+    load_panel,
+    maximum,
+    minimum,
+    root,
+    store,
+)
+from gpusvdd.backends.space import Points
+
+
+@cache
+def networks(k: int) -> tuple[np.ndarray, np.ndarray]:
+    """Pairs to put in order: Batcher's merge exchange, which sorts `k` values, and those that sort a rise and fall."""
+    top, sorter = 1 << (k - 1).bit_length(), []
+    p = top // 2
+    while p:
+        q, r, d = top // 2, 0, p
+        while d:
+            sorter += [(i, i + d) for i in range(k - d) if i & p == r]
+            q, r, d = q // 2, p, q - p
+        p //= 2
+    # A bitonic merge of `top` values, whose first ones are taken as minus infinity and never move.
+    spans, skip = [top >> level for level in range(1, top.bit_length())], top - k
+    merger = [(i - skip, i + span - skip) for span in spans for i in range(skip, top) if not i & span]
+    return np.array(sorter, np.int32).reshape(-1, 2), np.array(merger, np.int32).reshape(-1, 2)
+
+
+@helper
+def _order(values: Any, pairs: Any, count: int) -> None:
+    lanes = PANEL_REGISTERS * lanes_of(values)
+    for step in range(count):
+        low, high = pairs[2 * step] * lanes, pairs[2 * step + 1] * lanes
+        a, b = load_panel(values, low), load_panel(values, high)
+        store(values, low, minimum(a, b))
+        store(values, high, maximum(a, b))
+
+
+@helper
+def _k_nearest(gaps: Any, size: int, k: int, take_root: bool, network: Any, nearest: Any, block: Any) -> None:
+    """Turn pair values into distances, with each row's first zero as infinity, and sort the `k` least into `nearest`."""
+    lanes = PANEL_REGISTERS * lanes_of(gaps)
+    unseen = filled(load_panel(gaps, 0), np.inf)
+    for first in range(0, size, k):
+        target = block if first else nearest
+        for j in range(k):
+            gap = filled(unseen, np.inf)
+            if first + j < size:
+                found = absolute(load_panel(gaps, (first + j) * lanes))
+                gap = if_less(0.0, found, root(found) if take_root else found, unseen)
+                unseen = if_less(0.0, found, unseen, 0.0)
+                store(gaps, (first + j) * lanes, gap)
+            store(target, j * lanes, gap)
+        _order(target, network[0], network[1])
+        if first:
+            for j in range(k):
+                store(
+                    nearest, j * lanes, minimum(load_panel(nearest, j * lanes), load_panel(block, (k - 1 - j) * lanes))
+                )
+            _order(nearest, network[2], network[3])
+
+
+@loop
+def _lof(first: int, last: int, sides: Any, kind: Any, network: Any, known: Any, work: Any, out: Any) -> None:
+    form, k, take_root = kind
+    x, samples, (rounds, size) = view(sides[0], sides[1], 0), view(sides[2], sides[3], 0), known[0].shape
+    pairs = at(network[0], 0), len(network[0]), at(network[1], 0), len(network[1])
+    zeros, n, stride = at(work, 0), sides[1][2][0], out.shape[2]
+    lanes = PANEL_REGISTERS * lanes_of(zeros)
+    nearest, block, panel = at(zeros, lanes), at(zeros, (1 + k) * lanes), at(zeros, (1 + 2 * k) * lanes)
+    gaps = at(panel, x.columns * lanes)
+    for start in range(first * lanes, last * lanes, lanes):
+        stage(x, start, min(lanes, n - start), lanes, panel, not x.sparse)
+        for r in range(rounds):
+            for j in range(0, size, TILE_ROWS):
+                fill(samples, r * size + j, min(TILE_ROWS, size - j), form, panel, zeros, lanes, at(gaps, j * lanes))
+            _k_nearest(gaps, size, k, take_root, pairs, nearest, block)
+            reach, density = at(known[0], r * size), at(known[1], r * size)
+            for lane in range(0, lanes, lanes_of(zeros)):
+                edge = load(nearest, (k - 1) * lanes + lane)
+                count = reaches = densities = filled(edge, 0.0)
+                for j in range(size):
+                    gap = load(gaps, j * lanes + lane)
+                    count = if_less(edge, gap, count, count + 1.0)
+                    reaches = if_less(edge, gap, reaches, reaches + maximum(gap, reach[j]))
+                    densities = if_less(edge, gap, densities, densities + density[j])
+                place = at(out, r * stride + start + lane)
+                store(place, 0, edge)
+                store(place, rounds * stride, reaches / count)
+                store(place, 2 * rounds * stride, densities / count)
+
+
+def lof(
+    x: Points, samples: Points, reach: np.ndarray, density: np.ndarray, neighbors: int, take_root: bool
+) -> np.ndarray:
+    dtype, columns, (rounds, size) = x.space.dtype, x.values.shape[1], reach.shape
+    lanes = panel_lanes(dtype)
+    panels = -(-len(x) // lanes)
+    out = np.empty((3, rounds, panels * lanes), dtype)
+    sides = arrays_of(x), tuple(Selection.all_of(x)), arrays_of(samples), tuple(Selection.all_of(samples))
+    kind, room = (x.space.form, neighbors, take_root), (1 + 2 * neighbors + columns + size + TILE_ROWS) * lanes
+
+    def job(first: int, last: int) -> None:
+        _lof(first, last, sides, kind, networks(neighbors), (reach, density), scratch("lof", room, dtype), out)
+
+    spread(job, panels, panels * reach.size * (0.6 * columns + 20))
+    return out[:, :, : len(x)]

@@ -1,0 +1,61 @@
+"""Compiling the kernels, and the one checked way to launch them. CuPy itself checks no argument."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+
+_PACKAGE = Path(__file__).parents[2]
+# A wheel carries the kernels inside the package; a checkout has them beside it.
+FOLDER = _PACKAGE / "kernels" if (_PACKAGE / "kernels").is_dir() else _PACKAGE.parent / "kernels"
+C_NAMES = {"float32": "float", "float64": "double"}
+_C_TYPES = {
+    "float": "float32",
+    "double": "float64",
+    "int": "int32",
+    "unsigned": "uint32",
+    "unsigned char": "uint8",
+    "short": "int16",
+    "index_t": "int64",
+}
+_SIGNATURE = re.compile(r'extern "C" __global__ void\s+(?:__launch_bounds__\(.*?\)\s+)?(\w+)\((.*?)\)', re.DOTALL)
+
+Defines = tuple[tuple[str, object], ...]
+
+
+@cache
+def source(family: str) -> str:
+    """A kernel file with the headers that it needs, as one text: CuPy's cache does not watch includes."""
+    text = (FOLDER / f"{family}.cu").read_text()
+    headers = [name for name in ("common.cuh", "tile.cuh") if name in text]
+    return "\n".join([*((FOLDER / name).read_text() for name in headers), text])
+
+
+def options(defines: Defines) -> tuple[str, ...]:
+    return ("-std=c++17", *(f"-D{name}={value}" for name, value in defines))
+
+
+@cache
+def _kernel(family: str, name: str, defines: Defines) -> tuple[Any, list[tuple[str, np.dtype, bool]]]:
+    """The kernel, and each parameter's name, type, and whether it is a pointer."""
+    aliases, parameters = {macro.lower(): value for macro, value in defines}, []
+    for declaration in dict(_SIGNATURE.findall(source(family)))[name].split(","):
+        *kind, parameter = re.sub(r"\bconst\b|__restrict__|\*", " ", declaration).split()
+        c_type = str(aliases.get(" ".join(kind), " ".join(kind)))
+        parameters.append((parameter, np.dtype(_C_TYPES[c_type]), "*" in declaration))
+    return cupy.RawKernel(source(family), name, options=options(defines)), parameters
+
+
+def launch(kernel: str, defines: Defines, grid: tuple[int, ...], block: int, *arguments: Any) -> None:
+    """Launch `kernel`, named as "family.name". Python numbers become the types that it declares."""
+    function, parameters = _kernel(*kernel.split("."), defines)
+    passed = []
+    for value, (name, dtype, is_pointer) in zip(arguments, parameters, strict=True):
+        if is_pointer and not (isinstance(value, cupy.ndarray) and value.dtype == dtype and value.flags.c_contiguous):
+            raise TypeError(f"{kernel}: {name} must be a contiguous {dtype} array on the device.")
+        passed.append(value if is_pointer else dtype.type(value))
+    if all(grid):
+        function(grid, (block,), tuple(passed))

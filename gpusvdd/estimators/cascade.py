@@ -1,0 +1,276 @@
+"""The supervised model: a cascade SVM."""
+
+import math
+from collections.abc import Mapping
+from itertools import combinations
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+
+from gpusvdd.backends import CPU
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import Array, Space
+from gpusvdd.estimators.classifier import Classifier
+from gpusvdd.estimators.labels import required
+from gpusvdd.estimators.one_class import Solution, merged_expansion, warn_unless_converged
+from gpusvdd.estimators.parameters import AUTO, NONE, POSITIVE, Rule, instance, number, one_of, whole
+from gpusvdd.estimators.spaces import kernel_space, space_state
+from gpusvdd.estimators.training import Training
+from gpusvdd.partitions import Handle, InMemory, Partitions
+from gpusvdd.partitions.duplicates import Distinct
+from gpusvdd.partitions.piece import Piece, as_dense, join, row_numbers, take_rows
+from gpusvdd.solver.cascade import Cascade, last_pools, run_cascade
+from gpusvdd.solver.expansion import Expansion
+from gpusvdd.solver.pegasos import EPOCHS, Schedule, finish_by_pegasos
+from gpusvdd.solver.pool import Pool
+from gpusvdd.solver.problem import Problem, TwoClass
+from gpusvdd.solver.refine import refine
+from gpusvdd.solver.start import solve
+
+PART_ROWS = 4096  # For n_parts="auto", where the cascade is not just a way to the exact optimum.
+PAIRS_AT_ONCE = 256  # Each pair of classes copies its rows, so pairs take turns.
+MOST_CLASSES = 2000
+Pair = tuple[int, int]
+
+
+def _class_weighted(piece: Piece, factors: np.ndarray) -> Piece:
+    return piece.weighted(piece.weight * piece.backend.asarray(factors)[piece.labels]).with_weight_only()
+
+
+def _pair_views(piece: Piece, pairs: list[Pair]) -> list[Piece]:
+    return [piece.where((piece.labels == first) | (piece.labels == second)) for first, second in pairs]
+
+
+def _sizes(pieces: list[Piece]) -> list[tuple[int, float]]:
+    return [(len(piece), float(piece.weight.sum())) for piece in pieces]
+
+
+def _solutions(pools: list[Pool], distinct: Distinct | None) -> list[Solution]:
+    return [Solution.of(pool, distinct) for pool in pools]
+
+
+class CascadeSVC(Classifier):
+    """A support vector classifier that solves parts of the data, merges their support vectors, and then finishes.
+
+    Several classes are fitted one against one. `decision_function`, `support_`, `n_support_`, `dual_coef_`,
+    `intercept_` and `coef_` mean what they mean in `sklearn.svm.SVC`.
+
+    Parameters
+    ----------
+    C, kernel, gamma, degree, coef0, class_weight, tol, decision_function_shape : as in `sklearn.svm.SVC`.
+        The kernel is "rbf", "linear", "poly" or "sigmoid".
+    n_parts : how many stratified parts. "auto" is whatever is fastest on one machine, and the partitions on a cluster.
+    n_layers : how many times to merge in pairs. None is down to one part, or once before Pegasos.
+    finish : "exact" refines against all rows, to the optimum. "pegasos" runs packed Pegasos from the mean of the last
+        layer's models, for problems with too many support vectors for one solve. "none" solves the survivors alone.
+    pack_size, n_packs, draw : Pegasos's rows in a pack (at most 1024), its packs ("auto" is three epochs), and
+        whether it draws from "all" rows or the cascade's "survivors".
+    device, random_state, verbose : as in `SVDD`.
+
+    Attributes
+    ----------
+    kkt_gap_ : the largest gap of any pair of classes; on the survivors alone for `finish="none"`, NaN for "pegasos".
+    n_iter_ : each pair's steps.
+
+    Examples
+    --------
+    >>> CascadeSVC().fit([[0, 0], [0, 1], [5, 5], [5, 6]], ["low", "low", "high", "high"]).predict([[4, 6]]).tolist()
+    ['high']
+    """
+
+    _rules: ClassVar[Mapping[str, Rule]] = {
+        "C": POSITIVE,
+        "kernel": one_of("rbf", "linear", "poly", "sigmoid"),
+        "gamma": one_of("scale", "auto", "mean-distance") | number(0, ends="[)"),
+        "n_parts": whole(1) | AUTO,
+        "n_layers": whole(0) | NONE,
+        "finish": one_of("exact", "pegasos", "none"),
+        "pack_size": whole(1, 1024),
+        "n_packs": whole(1) | AUTO,
+        "draw": one_of("all", "survivors"),
+        "class_weight": one_of("balanced", None) | instance("a dict from labels to weights", dict),
+        "decision_function_shape": one_of("ovr", "ovo"),
+    }
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        kernel: str = "rbf",
+        gamma: float | str = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        n_parts: int | str = "auto",
+        n_layers: int | None = None,
+        finish: str = "exact",
+        pack_size: int = 256,
+        n_packs: int | str = "auto",
+        draw: str = "all",
+        class_weight: Any = None,
+        tol: float = 1e-3,
+        decision_function_shape: str = "ovr",
+        device: str = "auto",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    C: float
+    kernel: str
+    n_parts: Any
+    n_layers: int | None
+    finish: str
+    pack_size: int
+    n_packs: Any
+    draw: str
+    class_weight: Any
+    tol: float
+    decision_function_shape: str
+
+    def _fit_work(self, rows: int, columns: int) -> float:
+        return 0.3 * rows * rows * (columns + 10)
+
+    def _row_work(self) -> float:
+        return len(self.support_) * (self.n_features_in_ + 10.0)
+
+    def _row_scratch(self) -> int:
+        return 96 + 32 * len(self.intercept_)
+
+    def _keeps_sparse(self, backend: Backend) -> bool:
+        return backend is CPU and bool(self._space["wide"])
+
+    def _class_factors(self, training: Training) -> np.ndarray:
+        totals, labels = training.class_weights, training.classes.tolist()
+        if self.class_weight == "balanced":
+            return totals.sum() / np.count_nonzero(totals) / np.where(totals > 0, totals, 1.0)
+        given = self.class_weight or {}
+        if (unknown := set(given) - set(labels)) and not set(labels) <= set(given):
+            raise ValueError(f"class_weight names {sorted(unknown, key=str)}, but the classes are {labels}.")
+        if not all(number(0, ends="[)").allows(factor) for factor in given.values()):
+            raise ValueError(f"class_weight must hold finite numbers that are not negative. Got {given}.")
+        return np.array([given.get(label, 1.0) for label in labels], np.float64)
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on the rows of `X` and their labels `y`."""
+        with self._fitting(X, sample_weight, required(y, self)) as training:
+            factors, rng = self._class_factors(training), self._rng()
+            present = self._keep_classes(training, training.class_weights * factors)
+            if not 2 <= len(present) <= MOST_CLASSES:
+                raise ValueError(
+                    f"The number of classes has to be from 2 to {MOST_CLASSES}; got {len(present)} class(es) with any weight."
+                )
+            space, self.gamma_ = kernel_space(self, training, None, rng)
+            parts, distinct = training.parts.derive(_class_weighted, factors), None
+            if isinstance(parts, InMemory):
+                distinct = Distinct(parts.parts[0])
+                parts = InMemory(distinct.piece)
+            elif self.finish != "exact":
+                parts = parts.shuffled(int(rng.integers(2**31)))  # Without a scan, the parts must be alike.
+            pairs, solutions = list(combinations(present.tolist(), 2)), []
+            for start in range(0, len(pairs), PAIRS_AT_ONCE):
+                group = pairs[start : start + PAIRS_AT_ONCE]
+                problems: list[Problem] = [TwoClass(bound=float(self.C), tol=self.tol, positive=a) for a, _ in group]
+                pools = self._solve(parts.derive(_pair_views, group), problems, space, rng)
+                solutions += parts.fetch(parts.call(_solutions, pools, distinct))
+            self.class_weight_ = factors[present]
+            self._adopt(solutions, present, training.lengths)
+        return self
+
+    def _solve(self, views: Partitions, problems: list[Problem], space: Space, rng: np.random.Generator) -> Handle:
+        cuts = 1 if self.n_parts == "auto" else math.ceil(self.n_parts / len(views))
+        if isinstance(views, InMemory):
+            if cuts == 1 and self.finish == "exact":
+                return solve(problems, views.parts[0], space, rng)
+            cuts = math.ceil(max(map(len, views.parts[0])) / PART_ROWS) if self.n_parts == "auto" else cuts
+        plan = Cascade(problems, space, int(rng.integers(2**31)), cuts)
+        default_layers = 1 if self.finish == "pegasos" else math.inf
+        layers = run_cascade(views, plan, default_layers if self.n_layers is None else self.n_layers)
+        if self.finish != "pegasos":
+            return refine(views, views.merge(last_pools, layers, plan, self.finish == "none"))
+        schedules = []
+        for problem, (rows, weight) in zip(problems, np.sum(views.gather(_sizes), axis=0).tolist(), strict=True):
+            packs = math.ceil(EPOCHS * rows / self.pack_size) if self.n_packs == "auto" else self.n_packs
+            schedules.append(Schedule(problem, int(rows), weight, self.pack_size, packs, self.draw == "survivors"))
+        return finish_by_pegasos(views, layers, schedules, plan.seed)
+
+    def _adopt(self, solutions: list[Solution], present: np.ndarray, lengths: list[int]) -> None:
+        """Lay the pairs' coefficients out as LIBSVM does: support vectors by class, a line for each other class."""
+        found, count = join([solution.support for solution in solutions]), len(present)
+        _, firsts, places = np.unique(found.ids, return_index=True, return_inverse=True)
+        order = np.argsort(found.labels[firsts], kind="stable")
+        support, columns = found.take(firsts[order]), np.argsort(order)[places]
+        pairs = np.array(list(combinations(range(count), 2))).repeat([len(s.coef) for s in solutions], axis=0)
+        lines = np.where(found.labels == present[pairs[:, 0]], pairs[:, 1] - 1, pairs[:, 0])
+        # With two classes scikit-learn turns the signs, so that a positive score means the second class.
+        sign = -1.0 if count == 2 else 1.0
+        self.dual_coef_ = np.zeros((count - 1, len(support)))
+        self.dual_coef_[lines, columns] = sign * np.concatenate([solution.coef for solution in solutions])
+        self.intercept_ = -sign * np.array([solution.level for solution in solutions])
+        self.support_, self.support_vectors_ = (
+            row_numbers(support.ids, lengths),
+            support.X.astype(np.float64, copy=False),
+        )
+        self.n_support_ = np.bincount(np.searchsorted(present, support.labels), minlength=count).astype(np.int32)
+        if sparse.issparse(self.support_vectors_):
+            self.dual_coef_ = type(self.support_vectors_)(self.dual_coef_)
+        self._space = space_state(max((solution.space for solution in solutions), key=lambda space: space.precision))
+        self.n_iter_ = np.array([solution.steps for solution in solutions])
+        self.kkt_gap_ = math.nan if self.finish == "pegasos" else max(solution.gap for solution in solutions)
+        warn_unless_converged(self.kkt_gap_, self.tol, int(self.n_iter_.sum()))
+
+    def _pair_terms(self) -> list[tuple[Array, np.ndarray]]:
+        """Each pair's support vectors and coefficients."""
+        coef, ends, terms = as_dense(self.dual_coef_), np.cumsum([0, *self.n_support_]), []
+        for first, second in combinations(range(len(self.classes_)), 2):
+            rows = np.r_[ends[first] : ends[first + 1], ends[second] : ends[second + 1]]
+            own = coef[np.where(rows < ends[first + 1], second - 1, first), rows]
+            terms.append((take_rows(self.support_vectors_, rows[own != 0]), own[own != 0]))
+        return terms
+
+    @property
+    def coef_(self) -> np.ndarray:
+        if self.kernel != "linear":
+            raise AttributeError("coef_ is only available when using a linear kernel")
+        return np.stack([coef @ Z for Z, coef in self._pair_terms()])
+
+    def _build_expansions(self, backend: Backend) -> list[Expansion]:
+        space = Space(**self._space)
+        return [merged_expansion(backend, space, Z, coef) for Z, coef in self._pair_terms()]
+
+    def _pair_scores(self, backend: Backend, X: Array) -> Array:
+        """(pairs, rows)"""
+        models = self._cached(backend, self._build_expansions)
+        points = backend.prepare(X, models[0].space)
+        return backend.xp.stack([model(points) for model in models]) + backend.asarray(self.intercept_)[:, None]
+
+    def _tallies(self, backend: Backend, scores: Array) -> tuple[Array, Array]:
+        """(classes, rows) twice: votes, and summed scores."""
+        count, start = len(self.classes_), 0
+        votes, sums = backend.xp.zeros((2, count, scores.shape[1]))
+        for first in range(count - 1):
+            own = scores[start : (start := start + count - 1 - first)]
+            votes[first] += (own > 0).sum(axis=0)
+            votes[first + 1 :] += own <= 0
+            sums[first] += own.cumsum(axis=0)[-1]  # In order, whatever the batch.
+            sums[first + 1 :] -= own
+        return votes, sums
+
+    def _decisions(self, backend: Backend, X: Array) -> Array:
+        scores = self._pair_scores(backend, X)
+        if len(self.classes_) == 2:
+            return scores[0]
+        if self.decision_function_shape == "ovo":
+            return scores.T
+        votes, sums = self._tallies(backend, scores)
+        return (votes + sums / (3 * (abs(sums) + 1))).T
+
+    def _class_numbers(self, backend: Backend, X: Array) -> Array:
+        scores = self._pair_scores(backend, X)
+        # A tie goes to the first class, as in LIBSVM.
+        winners = scores[0] >= 0 if len(self.classes_) == 2 else self._tallies(backend, scores)[0].argmax(axis=0)
+        return winners.astype(np.int64)
+
+    def decision_function(self, X: Any) -> Any:
+        """(rows,) for two classes, positive for the second. Else (rows, classes), or (rows, pairs) under "ovo"."""
+        return self._by_rows(X, self._decisions)

@@ -1,0 +1,183 @@
+"""k-medians on a grid of byte cells."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from gpusvdd.backends import CPU
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import Array
+from gpusvdd.estimators import inputs
+from gpusvdd.estimators.base import Estimator
+from gpusvdd.estimators.parameters import AUTO, FLAG, Rule, number, one_of, whole
+from gpusvdd.partitions import InMemory
+from gpusvdd.partitions.duplicates import Distinct
+from gpusvdd.partitions.moments import moments
+from gpusvdd.partitions.piece import Piece, as_dense
+from gpusvdd.partitions.sampling import fetch_rows
+from gpusvdd.solver.grid import fenced_range
+from gpusvdd.solver.kmedians import Metric, cluster, random_centres, seed_centres
+
+SAMPLE_ROWS, SAMPLE_PER_CLUSTER = 4096, 16
+FEW_CLUSTERS, RESTARTS = 64, 4
+WIDEST = 60_000  # A squared distance between cells must fit 32 bits.
+Grid = tuple[np.ndarray, np.ndarray, int]
+
+
+def _merged_cells(piece: Piece, grid: Grid, weighted: bool) -> Piece:
+    cells = Piece(piece.backend, piece.backend.to_cells(piece.X, *grid), piece.weight, piece.labels, piece.ids)
+    cells = Distinct(cells, always=not weighted).piece
+    return cells if weighted else cells.weighted(cells.backend.xp.ones(len(cells)))
+
+
+def _nearest_centres(backend: Backend, X: Array, grid: Grid, centres: np.ndarray, squared: bool) -> Array:
+    return backend.nearest_cell(backend.to_cells(X, *grid), backend.asarray(centres), grid[2], squared)[0].astype(
+        np.int32
+    )
+
+
+def _labels_of(piece: Piece, grid: Grid, centres: np.ndarray, squared: bool) -> np.ndarray:
+    return piece.backend.to_host(_nearest_centres(piece.backend, piece.X, grid, centres, squared))
+
+
+class GridKMedians(ClusterMixin, Estimator):
+    """k-medians after cutting each column's range into cells, so that a row is a few bytes and equal cells merge.
+
+    Every column counts alike, whatever its units.
+
+    Parameters
+    ----------
+    n_clusters : how many clusters.
+    n_cells : cells along each column, from 2 to 256.
+    metric : "manhattan" or "euclidean", between cells.
+    clip : the share of each column's values, at each end, that falls outside its range and into the end cells.
+        Far outliers never stretch the range, unless this is 0: then the range is the whole one.
+    weighted : count a cell once for each of its rows, rather than once.
+    init : "k-means++", "random", or an array of centres in the input's units.
+    n_init : starts to try on a sample, of which the best goes on; "auto" is 4 up to 64 clusters, else 1.
+    max_iter : most moves of the centres.
+    device, random_state, verbose : as in `SVDD`.
+
+    Attributes
+    ----------
+    labels_ : (rows,) each row's cluster.
+    cluster_centers_ : (n_clusters, columns) the middle of each centre's cell, in the input's units.
+    cost_ : the sum of the distances to the centres, in cells.
+    n_cells_kept_ : how many cells remained after merging.
+    n_iter_ : iterations run on all rows.
+
+    Examples
+    --------
+    >>> X = [[0, 0], [1, 1], [0, 1], [9, 9], [10, 9], [10, 10]]
+    >>> sorted(np.bincount(GridKMedians(2).fit(X).labels_).tolist())
+    [3, 3]
+    """
+
+    _rules: ClassVar[Mapping[str, Rule]] = {
+        "n_clusters": whole(1),
+        "n_cells": Rule("a whole number from 2 to 256, since a cell's coordinate is one byte", whole(2, 256).allows),
+        "metric": one_of("manhattan", "euclidean"),
+        "clip": number(0, 0.5, "[)"),
+        "weighted": FLAG,
+        "init": one_of("k-means++", "random") | Rule("an array of centres", lambda value: np.ndim(value) == 2),
+        "n_init": whole(1) | AUTO,
+        "max_iter": whole(1),
+    }
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        n_cells: int = 32,
+        metric: str = "manhattan",
+        clip: float = 0.001,
+        weighted: bool = True,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 100,
+        device: str = "auto",
+        random_state: Any = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    n_clusters: int
+    n_cells: int
+    metric: str
+    clip: float
+    weighted: bool
+    init: Any
+    n_init: Any
+    max_iter: int
+
+    def _fit_work(self, rows: int, columns: int) -> float:
+        return 2.0 * rows * columns * (self.n_clusters + 100)
+
+    def _row_work(self) -> float:
+        return self._centres.size / 4
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Cluster the rows of `X`. `y` is ignored."""
+        with self._fitting(X) as training:
+            if training.rows < self.n_clusters:
+                raise ValueError(f"n_samples={training.rows} should be >= n_clusters={self.n_clusters}.")
+            if training.columns > WIDEST:
+                raise ValueError(f"GridKMedians takes at most {WIDEST:,} columns; X has {training.columns:,}.")
+            rng, size = self._rng(), min(training.rows, max(SAMPLE_ROWS, SAMPLE_PER_CLUSTER * self.n_clusters))
+            sample = fetch_rows(
+                training.parts, training.lengths, np.sort(rng.choice(training.rows, size, replace=False))
+            )
+            stats = moments(training.parts)
+            whole_range = stats.least, stats.most
+            low, high = fenced_range(as_dense(sample.X), self.clip, *whole_range) if self.clip else whole_range
+            self._grid = grid = (
+                low,
+                (high > low) * self.n_cells / np.where(high > low, high - low, 1.0),
+                int(self.n_cells),
+            )
+
+            metric = Metric(int(self.n_cells), self.metric == "euclidean")
+            cells = training.parts.derive(_merged_cells, grid, bool(self.weighted))
+            cells = cells.kept_if_room(2 * training.rows * (training.columns + 24))
+            start = self._start(_merged_cells(sample, grid, bool(self.weighted)), metric, rng)
+            best = cluster(cells, start, metric, self.max_iter)
+            if best.used < self.n_clusters:
+                warnings.warn(
+                    f"Found {best.used} distinct clusters, fewer than n_clusters={self.n_clusters}. The rows may fall "
+                    "in too few distinct cells: lower n_clusters, or raise n_cells.",
+                    ConvergenceWarning,
+                    stacklevel=2,
+                )
+            self._centres, self._squared = best.centres, metric.squared
+            self.cost_, self.n_iter_, self.n_cells_kept_ = best.cost, best.iterations, sum(cells.gather(len))
+            self.cluster_centers_ = low + (best.centres[:, : training.columns] + 0.5) * (high - low) / self.n_cells
+            self.labels_ = np.concatenate(training.parts.gather(_labels_of, grid, best.centres, metric.squared))
+        return self
+
+    def _start(self, sample: Piece, metric: Metric, rng: np.random.Generator) -> np.ndarray:
+        if not isinstance(self.init, str):
+            centres = inputs.as_floats(inputs.as_matrix(self.init), CPU)
+            if centres.shape != (self.n_clusters, self.n_features_in_):
+                raise ValueError(f"init has shape {centres.shape}, but must be {self.n_clusters, self.n_features_in_}.")
+            return CPU.to_cells(centres, *self._grid)
+        tries = (RESTARTS if self.n_clusters <= FEW_CLUSTERS else 1) if self.n_init == "auto" else self.n_init
+        starts = [
+            random_centres(sample, self.n_clusters, rng)
+            if self.init == "random"
+            else seed_centres(sample, self.n_clusters, metric, rng)
+            for _ in range(tries)
+        ]
+        if tries == 1:
+            return starts[0]
+        return min((cluster(InMemory(sample), s, metric, self.max_iter) for s in starts), key=lambda c: c.cost).centres
+
+    def _cluster_numbers(self, backend: Backend, X: Array) -> Array:
+        return _nearest_centres(backend, X, self._grid, self._centres, self._squared)
+
+    def predict(self, X: Any) -> Any:
+        """(rows,): each row's nearest centre."""
+        return self._by_rows(X, self._cluster_numbers)

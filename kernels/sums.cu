@@ -1,0 +1,108 @@
+// Fused sums over the rows of z. The kernel matrix is never stored. Needs common.cuh and tile.cuh.
+//
+// Launch  ceil(rows of x / TILE) blocks of 256 threads along x; no dynamic shared memory.
+// Block   owns TILE rows of x, and walks z tile by tile.
+// Order   Terms add in `real` within a chunk of z, and chunks add in float64, ascending. There are no atomics,
+//         so a row gets the same bits in every run and in every batch.
+// Twin    gpusvdd/backends/cpu/endings.py, equal up to rounding.
+
+constexpr int CHUNK = 1024;
+
+// sum_j coef[j] * term(K(x_i, z_j), i, j) over z_begin <= j < z_end, for the row that this thread reports.
+template <typename Term>
+__device__ __forceinline__ double row_sum(const Rows& x, const Rows& z, int z_begin, int z_end, const double* coef,
+                                          int columns, int degree, Term term) {
+  __shared__ Staged staged;
+  const int x_first = blockIdx.x * TILE;
+  double total = 0;
+  for (int chunk = z_begin; chunk < z_end; chunk += CHUNK) {
+    real partial[SPAN] = {};
+    for (int z_first = chunk; z_first < min(chunk + CHUNK, z_end); z_first += TILE) {
+      real pairs[SPAN][SPAN], weights[SPAN];
+      pair_tile(staged, x, x_first, z_first > z_begin, z, z_first, coef, columns, pairs);
+      read_span(staged.z_coef, threadIdx.x % SIDE, weights);
+#pragma unroll
+      for (int i = 0; i < SPAN; ++i) {
+        const real own = staged.x_terms[x_place(i)];
+#pragma unroll
+        for (int j = 0; j < SPAN; ++j) {
+          const real value = kernel_value(pairs[i][j] + own, degree);
+          partial[i] = fma(weights[j], term(value, x_first + x_place(i), z_first + z_place(j)), partial[i]);
+        }
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < SPAN; ++i) {
+      const real sum = sum_over_lanes(partial[i], SIDE);
+      if (threadIdx.x % SIDE == i) total += sum;
+    }
+  }
+  return total;
+}
+
+struct Unchanged {
+  __device__ __forceinline__ real operator()(real value, int, int) const { return value; }
+};
+
+// Two blocks a multiprocessor hide each other's staging. Float64 functions need the registers of both.
+constexpr int RESIDENT = sizeof(real) == 4 ? 2 : 1;
+
+// kernel_sum: out[y, i] = sum_j coef[j] K(x_i, z_j), over the `share` rows of z that belong to block row y.
+//
+// Reads   x (n, columns), x_terms (n), z (m, columns), z_terms (m), coef (m); n, m >= 1.
+// Writes  out (grid y, n). With few rows of x, share = CHUNK spreads the chunks over blocks, and add_chunks follows.
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+kernel_sum(const real* x, const real* x_terms, int n, const real* z, const real* z_terms, int m, const double* coef,
+           int columns, int degree, int share, double* out) {
+  const int begin = blockIdx.y * share;
+  const double total = row_sum(Rows{x, x_terms, nullptr, n}, Rows{z, z_terms, nullptr, m}, begin,
+                               begin + min(share, m - begin), coef, columns, degree, Unchanged{});
+  const int row = reported_row(blockIdx.x * TILE, n);
+  if (row >= 0) out[index_t(blockIdx.y) * n + row] = total;
+}
+
+// add_chunks: out[i] = parts[0, i] + parts[1, i] + ..., in that order. One thread a row.
+extern "C" __global__ void add_chunks(const double* parts, int count, int n, double* out) {
+  const int row = blockIdx.x * blockDim.x + threadIdx.x;
+  if (row >= n) return;
+  double total = 0;
+  for (int part = 0; part < count; ++part) total += parts[index_t(part) * n + row];
+  out[row] = total;
+}
+
+// update: gradient[i] += sum_k changes[y, k] K(i, moved[y, k]) over k < counts[y], for each row i of problem live[y].
+//
+// Launch  along x, enough blocks for the longest problem; along y, one for each live problem.
+extern "C" __global__ void __launch_bounds__(THREADS, RESIDENT)
+update(const real* values, const real* terms, const index_t* starts, const index_t* live, const int* moved,
+       const double* changes, const int* counts, int width, int columns, int degree, double* gradient) {
+  const index_t start = starts[live[blockIdx.y]], line = index_t(blockIdx.y) * width;
+  const int n = int(starts[live[blockIdx.y] + 1] - start), count = counts[blockIdx.y];
+  if (blockIdx.x * TILE >= n) return;
+  const double total = row_sum(Rows{values + start * columns, terms + start, nullptr, n},
+                               Rows{values, terms, moved + line, count}, 0, count, changes + line, columns, degree,
+                               Unchanged{});
+  const int row = reported_row(blockIdx.x * TILE, n);
+  if (row >= 0) gradient[start + row] += total;
+}
+
+__device__ __forceinline__ float quick_log(float x) { return __log2f(x) * 0.69314718f; }
+__device__ __forceinline__ double quick_log(double x) { return log(x); }
+
+// entropy: out[i] = sum_j coef[j] ((1 + u) log(1 + u) - u), with u = scales[i] (offsets[j] + means[i] - K(x_i, z_j)).
+//
+// Reads   as kernel_sum; offsets, means and scales are padded to whole tiles.
+extern "C" __global__ void __launch_bounds__(THREADS, 1)
+entropy(const real* x, const real* x_terms, int n, const real* z, const real* z_terms, int m, const double* coef,
+        int columns, int degree, const real* __restrict__ offsets, const real* __restrict__ means,
+        const real* __restrict__ scales, double* out) {
+  auto deficit = [=](real value, int i, int j) {
+    const real u = (means[i] - value + offsets[j]) * scales[i], ratio = fmax(1 + u, real(1e-30));
+    // The closed form cancels near u = 0, which is where the outermost rows are.
+    const real series = u * u * fma(fma(u, real(1.0 / 12), real(-1.0 / 6)), u, real(0.5));
+    return fabs(u) < real(0.03) ? series : fma(ratio, quick_log(ratio), -u);
+  };
+  const double total = row_sum(Rows{x, x_terms, nullptr, n}, Rows{z, z_terms, nullptr, m}, 0, m, coef, columns, degree, deficit);
+  const int row = reported_row(blockIdx.x * TILE, n);
+  if (row >= 0) out[row] = total;
+}
