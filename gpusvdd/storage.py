@@ -64,7 +64,10 @@ def replacing(path: Location) -> Iterator[IO[bytes]]:
 
 
 def write(path: Location, header: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> None:
-    """Write `header` (anything that JSON holds) and `arrays` to a path or an fsspec URL."""
+    """Write `header` (anything that JSON holds) and `arrays` to a path or an fsspec URL, making its folder."""
+    fs, target = url_to_fs(os.fspath(path))
+    if not fs.exists(folder := target.rpartition("/")[0] or "/"):
+        fs.makedirs(folder, exist_ok=True)
     envelope = {"gpusvdd_format": FORMAT_VERSION, "arrays": sorted(arrays), "header": header}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(envelope))

@@ -55,6 +55,17 @@ def test_a_classifier_and_a_checkpoint(address, tmp_path):
     assert list((tmp_path / "bags").iterdir())
 
 
+def test_lof_and_kmedians_fit_on_a_cluster(address):
+    run("fit", "logs", "--out", "model", "--method", "lof", "--cluster", address)
+    flagged = gpusvdd.load("model").predict(pd.concat([LOG, LOG[:100].assign(heat=10)])) < 0
+    assert flagged[:-100].mean() < 0.1
+    assert flagged[-100:].all()
+    groups = saved(LOG.assign(flow=LOG["flow"] + np.repeat([0, 100, 200], 800))[["flow", "mode"]], "groups.parquet")
+    options = "--method", "kmedians", "--set", "n_clusters=3", "--label", "mode"
+    run("fit", groups, "--out", "model", *options, "--cluster", address)
+    assert "Adjusted Rand index 1.0000" in run("score", "model", groups, "--label", "mode").err
+
+
 def test_a_cluster_scores_as_one_machine_does(address, tmp_path):
     run("fit", "logs", "--out", "model")
     here = run("score", "model", "logs", "--explain", "--out", "here.parquet")

@@ -101,6 +101,13 @@ def test_a_fault_outside_the_components_is_flagged_and_named(tmp_path):
     assert set(model.results(faulty, explain=True)["reasons"]) == {"d"}
 
 
+def test_codes_are_categories_however_they_are_written(tmp_path):
+    log = sensor_log().assign(gear=[1.0, 2.0] * 300)
+    model = fitted(log, tmp_path, "--category", "gear")
+    assert model.categories == {"gear": ["1", "2"]}
+    np.testing.assert_array_equal(model.predict(log.assign(gear=["1", "2,0"] * 300)), model.predict(log))
+
+
 def test_many_categories_do_not_blunt_the_numbers(tmp_path):
     log = sensor_log(2000).assign(site=[f"s{n % 40}" for n in range(2000)])
     assert np.mean(fitted(log, tmp_path).predict(log.assign(heat=log["heat"] + 0.6)) < 0) > 0.95

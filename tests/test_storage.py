@@ -40,6 +40,11 @@ def test_round_trip_and_numpy_can_open_it(path):
         np.testing.assert_array_equal(plain["a"], ARRAYS["a"])
 
 
+def test_a_missing_folder_is_made(tmp_path):
+    storage.write(tmp_path / "new" / "bags" / "bag", HEADER, ARRAYS)
+    assert_same(*storage.read(tmp_path / "new" / "bags" / "bag"))
+
+
 def test_urls_go_through_fsspec():
     storage.write("memory://checkpoints/bag", HEADER, ARRAYS)
     assert_same(*storage.read("memory://checkpoints/bag"))

@@ -76,6 +76,7 @@ def test_the_numbered_header_of_pandas_is_a_header():
         (b'flow,heat\n1,2\n3,"4\n5,6\n', "log.csv, row 2: .* closing quote"),
         (b"flow;heat\n1,234;2\n", "row 1, column 'flow': '1,234' is ambiguous.*--decimal"),
         (b"flow;heat\n1,5;2,5\n1.5;2\n", "row 2, column 'flow': '1.5' is not a number where the decimal mark is ','"),
+        (b"flow,heat\n1,1.79e308\n", "row 1, column 'heat': '1.79e308' is beyond"),
         (b"flow,flow\n1,2\n", "more than one column named 'flow'"),
         (b"flow,hot\n1,2\n", "log.csv has no column 'heat'. It has 'flow', 'hot'"),
         (b"flow,Heat,HEAT\n1,2,3\n", "no column 'heat'"),

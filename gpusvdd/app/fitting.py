@@ -67,6 +67,8 @@ def _estimator(options: FitOptions) -> Any:
             if name not in known:
                 raise ValueError(f"{flag} does not apply to --method {options.method}.")
             estimator.set_params(**{name: value})
+    if options.checkpoint and "://" not in options.checkpoint:  # a worker's current folder is not ours
+        estimator.set_params(checkpoint=os.path.abspath(options.checkpoint))
     if options.false_alarm_rate and not is_outlier_detector(estimator):
         raise ValueError(f"--false-alarm-rate does not apply to --method {options.method}.")
     for setting in options.settings:

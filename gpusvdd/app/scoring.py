@@ -174,7 +174,8 @@ def _report(model: TableModel, summary: Summary, options: ScoreOptions) -> Itera
     if not model.detects:
         yield f"Scored {counted(tally.rows, 'row')}."
         return
-    expected = f"; about {promise:.2%} of normal rows would be" if promise is not None else ""
+    basis = "allowed in training" if model.false_alarm_rate is None else "false alarms asked for"
+    expected = "" if promise is None else f", against {promise:.2%} {basis}"
     yield f"Flagged {tally.flagged:,} of {counted(tally.rows, 'row')} ({tally.share:.2%}){expected}."
     if tally.far_above(promise or 0):
         if tally.share > 0.9:

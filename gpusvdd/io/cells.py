@@ -12,6 +12,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gpusvdd.estimators.inputs import LARGEST_VALUE
+
 GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "nat", "?", "-", "--", "\\n")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATES = (
@@ -88,7 +90,7 @@ def find_optional(table: pa.Table, name: str | None) -> str | None:
 
 
 def _folded(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def holds_numbers(column: pa.ChunkedArray) -> bool:
@@ -108,6 +110,11 @@ def words(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """A column as trimmed strings, with nulls for gaps."""
     text = pc.utf8_trim_whitespace(as_text(column))
     return pc.if_else(pc.is_in(pc.ascii_lower(text), pa.array(GAPS)), None, text)
+
+
+def categories(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """`words`, with a code such as 3 spelled one way: pandas writes 3.0 once the column has a gap."""
+    return pc.replace_substring_regex(words(column), r"^(-?\d+)[.,]0$", r"\1")
 
 
 def parse_numbers(column: pa.ChunkedArray, decimal: str) -> tuple[np.ndarray, np.ndarray]:
@@ -162,9 +169,10 @@ def numbers(table: pa.Table, columns: Sequence[str]) -> np.ndarray:
         values[at], unreadable = parse_numbers(table[name], decimal)
         if len(unreadable):
             raise ValueError(not_a_number(table, unreadable[0], name))
-    if (infinite := np.isinf(values.T)).any():
-        row, at = np.argwhere(infinite)[0]
-        raise ValueError(f"{quoted(table, row, columns[at])} is infinite.")
+    if (wild := abs(values.T) >= LARGEST_VALUE).any():
+        row, at = np.argwhere(wild)[0]
+        fault = "infinite" if np.isinf(values[at, row]) else f"beyond {LARGEST_VALUE:g}"
+        raise ValueError(f"{quoted(table, row, columns[at])} is {fault}.")
     return values.T
 
 

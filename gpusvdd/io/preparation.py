@@ -151,6 +151,6 @@ class Preparation:
 
 
 def _codes(column: pa.ChunkedArray, known: list[str]) -> np.ndarray:
-    words = pc.utf8_lower(cells.words(column))
+    words = pc.utf8_lower(cells.categories(column))
     codes = pc.index_in(words, pc.utf8_lower(pa.array(known, pa.string()))).cast(pa.float64()).fill_null(_UNSEEN)
     return pc.if_else(words.is_valid(), codes, np.nan).to_numpy()

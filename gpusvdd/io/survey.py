@@ -133,7 +133,7 @@ def _count(table: pa.Table, name: str, as_category: bool) -> Census:
     if len(other) == 0:
         return census
 
-    text = cells.words(table[name].take(other))
+    text = (cells.categories if as_category else cells.words)(table[name].take(other))
     if not as_category:
         lower = pc.utf8_lower(text)
         is_time = pc.match_substring_regex(lower, cells.TIME).to_numpy() | pa.types.is_temporal(table[name].type)
