@@ -65,7 +65,12 @@ def test_a_class_with_fewer_rows_than_parts_is_learned(rng, finish):
 
 @pytest.mark.parametrize(
     "options",
-    [{"finish": "none"}, {"finish": "none", "n_layers": 1}, {"finish": "pegasos"}, {"finish": "pegasos", "draw": "survivors"}],
+    [
+        {"finish": "none"},
+        {"finish": "none", "n_layers": 1},
+        {"finish": "pegasos"},
+        {"finish": "pegasos", "draw": "survivors"},
+    ],
     ids=str,
 )
 def test_rough_finishes_come_close(options):
@@ -87,7 +92,9 @@ def test_packed_pegasos_equals_unpacked(device, rng, pack_size):
     backend, zeros, signs = choose(device), np.zeros(6), np.where(y == 0, 1.0, -1.0)
     piece = make_piece(X, y, None, np.arange(2), backend, None)
     schedule = Schedule(TwoClass(bound=2.0, tol=0, positive=0), 60, 60.0, pack_size, 140 // pack_size, False)
-    run = Run(Space("rbf", 0.2, zeros, zeros + 1, zeros), piece, backend.asarray(start), backend.xp.zeros(60), 0.1, piece)
+    run = Run(
+        Space("rbf", 0.2, zeros, zeros + 1, zeros), piece, backend.asarray(start), backend.xp.zeros(60), 0.1, piece
+    )
     v = backend.to_host(run_packs(run, schedule, piece.take(order)).v)
     expected = reference.pegasos(reference.kernel(X, X, gamma=0.2), signs, start, 0.1, 1 / 120, 240, order)
     assert_allclose(v * 239 / (239 + 140), expected, rtol=1e-10)
@@ -95,8 +102,8 @@ def test_packed_pegasos_equals_unpacked(device, rng, pack_size):
 
 def test_works_inside_calibration():
     X, y = data(900, 3)
-    probabilities = CalibratedClassifierCV(CascadeSVC(), cv=3).fit(X, y).predict_proba(X)
-    assert_allclose(probabilities, CalibratedClassifierCV(SVC(), cv=3).fit(X, y).predict_proba(X), atol=0.05)
+    probabilities = CalibratedClassifierCV(CascadeSVC(tol=1e-7), cv=3).fit(X, y).predict_proba(X)
+    assert_allclose(probabilities, CalibratedClassifierCV(SVC(tol=1e-7), cv=3).fit(X, y).predict_proba(X), atol=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,9 @@ for model in (gpusvdd.load("saved"), pickle.load(open("pickled", "rb"))):
 with pytest.raises(RuntimeError, match=r"needs a GPU.*CuPy.*pip install"):
     model.fit(rows["X"])
 """
-    subprocess.run([sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}\n{script}"], cwd=tmp_path, check=True)
+    subprocess.run(
+        [sys.executable, "-c", f"import sys; sys.path[:0] = {sys.path!r}\n{script}"], cwd=tmp_path, check=True
+    )
 
 
 @only_emulated

@@ -38,7 +38,9 @@ def test_docstring_examples(kind):
 
 def test_pipelines_searches_and_pickles(rng):
     X, y = np.r_[rng.normal(size=(300, 3)), rng.normal(size=(15, 3)) * 9], np.repeat([1, -1], [300, 15])
-    search = GridSearchCV(make_pipeline(StandardScaler(), OneClassSVM()), {"oneclasssvm__nu": [0.05, 0.9]}, scoring="accuracy")
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), OneClassSVM()), {"oneclasssvm__nu": [0.05, 0.9]}, scoring="accuracy"
+    )
     assert search.fit(X, y).best_params_ == {"oneclasssvm__nu": 0.05}
     assert_array_equal(pickle.loads(pickle.dumps(search)).decision_function(X), search.decision_function(X))
 

@@ -63,7 +63,9 @@ def test_a_euclidean_cycle_stops_on_the_cheapest_state():
 
 def test_an_emptied_cluster_is_reseeded(device):
     X, truth = make_blobs(600, centers=[[0, 0], [20, 0], [0, 20]], random_state=0)
-    assert adjusted_rand_score(truth, GridKMedians(3, init=[[0, 0], [0, 0], [20, 0]], device=device).fit(X).labels_) == 1
+    assert (
+        adjusted_rand_score(truth, GridKMedians(3, init=[[0, 0], [0, 0], [20, 0]], device=device).fit(X).labels_) == 1
+    )
 
 
 def test_unweighted_cells_count_once():

@@ -9,6 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from gpusvdd import OneClassSVM
+from tests.reference import dense
 
 
 def assert_same_scores(ours, theirs, X):
@@ -18,7 +19,9 @@ def assert_same_scores(ours, theirs, X):
 
 
 @pytest.mark.parametrize(
-    "options", [{}, {"kernel": "linear"}, {"kernel": "poly", "coef0": 1}, {"kernel": "sigmoid", "gamma": 0.002}], ids=str
+    "options",
+    [{}, {"kernel": "linear"}, {"kernel": "poly", "coef0": 1}, {"kernel": "sigmoid", "gamma": 0.002}],
+    ids=str,
 )
 def test_gives_scikit_learns_scores(device, rng, options):
     X, weight = rng.normal(size=(700, 5)) + 3, rng.uniform(0.5, 2, 700)
@@ -45,7 +48,7 @@ def test_has_scikit_learns_parameters_and_attributes(rng, as_given):
         mine, other = getattr(ours, name), getattr(theirs, name)
         assert (sparse.issparse(mine), mine.ndim, mine.dtype) == (sparse.issparse(other), other.ndim, other.dtype)
     assert (ours.shape_fit_, ours.fit_status_) == (theirs.shape_fit_, 0)
-    assert abs(ours.coef_ - theirs.coef_).max() < 0.02 * abs(theirs.coef_).max()
+    assert abs(dense(ours.coef_) - dense(theirs.coef_)).max() < 0.02 * abs(dense(theirs.coef_)).max()
 
 
 def test_a_fit_that_is_cut_short_says_so(rng):

@@ -30,7 +30,9 @@ class Case:
     def __init__(self, backend, arithmetic, rng, rows, columns):
         self.X = rng.normal(size=(rows, columns)) * (rng.random((rows, columns)) < 0.7)
         mean, deviation = rng.normal(size=columns) / 4, rng.uniform(0.5, 2, columns)
-        self.space = Space(gamma=0.7 / columns, mean=mean, deviation=deviation, origin=0 * mean, **ARITHMETICS[arithmetic])
+        self.space = Space(
+            gamma=0.7 / columns, mean=mean, deviation=deviation, origin=0 * mean, **ARITHMETICS[arithmetic]
+        )
         self.points, standard = backend.prepare(backend.asarray(self.X), self.space), (self.X - mean) / deviation
         self.K = reference.kernel(standard, standard, self.space.kernel, self.space.gamma, 3, self.space.coef0)
         self.tolerance = 3e-6 if self.space.dtype == "float32" else 1e-12
@@ -97,7 +99,12 @@ def batch_of(backend, case, rng, starts, width):
 @pytest.mark.parametrize("arithmetic", ["dot32", "sparse32", "squared64", "poly"])
 def test_outer_steps(backend, arithmetic, rng):
     """select, gram, smo and update, twice over, on two of three problems."""
-    case, starts, live, host = Case(backend, arithmetic, rng, 400, 6), [0, 30, 100, 400], np.array([0, 2]), backend.to_host
+    case, starts, live, host = (
+        Case(backend, arithmetic, rng, 400, 6),
+        [0, 30, 100, 400],
+        np.array([0, 2]),
+        backend.to_host,
+    )
     batch, K = batch_of(backend, case, rng, starts, 64)
     upper, linear, kept = host(batch.upper), host(batch.linear), [[], []]
     for _ in range(2):
@@ -119,9 +126,13 @@ def test_outer_steps(backend, arithmetic, rng):
             assert {own.start + falls.argmax(), own.start + rises.argmin(), *kept[slot][-32:]} <= set(members)
             expected = case.K[np.ix_(members, members)]
             assert_allclose(host(gram)[slot, :size, :size], expected, rtol=case.tolerance, atol=case.tolerance)
-            assert reference.gap((K @ beta + linear)[members], beta[members], 0.0, upper[members]) <= targets[slot] * 1.01
+            assert (
+                reference.gap((K @ beta + linear)[members], beta[members], 0.0, upper[members]) <= targets[slot] * 1.01
+            )
             assert beta[own].sum() == pytest.approx(before[own].sum(), rel=1e-12)
-            assert set(host(moves.rows)[slot, : host(moves.counts)[slot]]) == {m for m in members if beta[m] != before[m]}
+            assert set(host(moves.rows)[slot, : host(moves.counts)[slot]]) == {
+                m for m in members if beta[m] != before[m]
+            }
             kept[slot] = [member for member in members if 0 < beta[member] < upper[member]]
 
 
@@ -152,13 +163,17 @@ def test_first_equal_and_group_sums(backend, rng):
 def test_pegasos_pack(backend, arithmetic, rng):
     case = Case(backend, arithmetic, rng, 70, 3)
     margins, signs, thresholds = rng.normal(size=70), rng.choice([-1.0, 1.0], 70), rng.random(70)
-    hits = backend.to_host(backend.pegasos_pack(case.points, *map(backend.asarray, (margins.copy(), signs, thresholds)), 0.3))
+    hits = backend.to_host(
+        backend.pegasos_pack(case.points, *map(backend.asarray, (margins.copy(), signs, thresholds)), 0.3)
+    )
     for i in range(70):
         assert hits[i] == (signs[i] * margins[i] < thresholds[i])
         margins += hits[i] * 0.3 * signs[i] * case.K[i]
 
 
-@pytest.mark.parametrize(("metric", "form"), [("euclidean", SQUARED), ("sqeuclidean", SQUARED), ("cityblock", ABSOLUTE)])
+@pytest.mark.parametrize(
+    ("metric", "form"), [("euclidean", SQUARED), ("sqeuclidean", SQUARED), ("cityblock", ABSOLUTE)]
+)
 @pytest.mark.parametrize("neighbors", [1, 20])
 def test_lof(backend, rng, metric, form, neighbors):
     X, space = rng.integers(5, size=(150, 3)).astype(float), Space.of_distance(np.zeros(3), np.ones(3), form)
@@ -167,7 +182,9 @@ def test_lof(backend, rng, metric, form, neighbors):
     gaps[(gaps == 0) & ((gaps == 0).cumsum(axis=2) == 1)] = np.inf
     edge = np.sort(gaps)[:, :, neighbors - 1]
     within = gaps <= edge[:, :, None]
-    means = [np.mean(np.broadcast_to(v, gaps.shape), axis=2, where=within) for v in (np.maximum(gaps, known[0]), known[1])]
+    means = [
+        np.mean(np.broadcast_to(v, gaps.shape), axis=2, where=within) for v in (np.maximum(gaps, known[0]), known[1])
+    ]
     found = backend.lof(points, points[:90], *map(backend.asarray, known), neighbors, metric == "euclidean")
     assert_allclose(backend.to_host(found), np.swapaxes([edge, *means], 1, 2), rtol=1e-5)
 

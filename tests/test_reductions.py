@@ -70,7 +70,10 @@ def test_entropy_and_tau_are_as_published(device, rng, kernel):
     X = rng.normal(size=(300, 3))
     X[10:20] = X[0]
     options = {"kernel": kernel, "gamma": 0.3, "standardize": False, "n_anchors": None, "device": device}
-    model, H = EntropySVDD(tau=0.5, exact=False, **options).fit(X), reference.entropy(reference.kernel(X, X, kernel, 0.3))
+    model, H = (
+        EntropySVDD(tau=0.5, exact=False, **options).fit(X),
+        reference.entropy(reference.kernel(X, X, kernel, 0.3)),
+    )
     assert_allclose(np.log(299) - model.entropy_, np.log(299) - H, rtol=1e-3, atol=1e-7)
     assert_array_equal(model.kept_, np.flatnonzero(H.max() - 0.5 * np.ptp(H) <= H))
     assert set(model.support_) <= set(model.kept_)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gpusvdd.backends.cpu import CpuBackend
-from gpusvdd.backends.protocol import Batch, Moves
+from gpusvdd.backends.protocol import Backend, Batch, Moves
 from gpusvdd.backends.space import Array, Points, Space
 
 BLOCK_VALUES = 1 << 21
@@ -30,11 +30,14 @@ class BlockBackend(CpuBackend):
         parts = (points[start : start + 64] for start in range(0, len(points), 64))
         return np.concatenate([self._values(part, part).diagonal() for part in parts])
 
-    def kernel_sum(self, x: Points, z: Points, coef: Array) -> Array:
+    def kernel_sum(self, x: Points, z: Points, coef: Array, only: Array | None = None) -> Array:
+        x = x if only is None else x[only]
         out, step = np.zeros(len(x)), 1 + BLOCK_VALUES // max(len(z), 1)
         for start in range(0, len(x) if len(z) else 0, step):
             out[start : start + step] = (self._values(x[start : start + step], z) * coef).sum(axis=1)
         return out
+
+    self_sum = Backend.self_sum
 
     def gram(self, batch: Batch, live: np.ndarray) -> Array:
         width = batch.members.shape[1]

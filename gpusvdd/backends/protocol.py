@@ -58,6 +58,9 @@ class Backend(Protocol):
     def to_host(self, array: Array) -> Array:
         """`array` as NumPy (or SciPy) data."""
 
+    def all_within(self, X: Array, limit: float) -> bool:
+        """Whether every value is a number of magnitude under `limit`."""
+
     def moments(self, X: Array, weight: Array, centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """(5, d) on the host, over each column's values within `[low, high]`.
 
@@ -81,8 +84,15 @@ class Backend(Protocol):
         argument = points.norms + 2 * points.terms
         return argument**space.degree if space.function == POWER else self.xp.tanh(argument)
 
-    def kernel_sum(self, x: Points, z: Points, coef: Array) -> Array:
-        """`sum_j coef_j K(x_i, z_j)` in float64. A row's bits do not depend on the other rows of `x`."""
+    def kernel_sum(self, x: Points, z: Points, coef: Array, only: Array | None = None) -> Array:
+        """`sum_j coef_j K(x_i, z_j)` in float64, for the distinct rows `only` or for all.
+
+        A row's bits do not depend on the other rows of `x`.
+        """
+
+    def self_sum(self, z: Points, coef: Array) -> Array:
+        """`kernel_sum(z, z, coef)` up to rounding. A backend may use the symmetry."""
+        return self.kernel_sum(z, z, coef)
 
     def nearest(self, x: Points, z: Points) -> tuple[Array, Array]:
         """For each row, the first `j` that maximises `pair(x_i, z_j) + term(z_j)`, and that maximum."""

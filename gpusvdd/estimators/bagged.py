@@ -68,8 +68,8 @@ class BaggedSVDD(SVDD):
     merge: str
     checkpoint: Any
 
-    def _solve(self, training: Training, problem: OneClass, space: Space, rng: np.random.Generator) -> Solution:
-        parts, seed, distinct = training.parts, int(rng.integers(2**31)), None
+    def _solve(self, training: Training, problem: OneClass, space: Space, seed: int) -> Solution:
+        parts, distinct = training.parts, None
         if training.whole is None:
             count = 1 if self.n_bags == "auto" else math.ceil(self.n_bags / len(parts))
             # Partitions are often sorted. The scan makes up for that; without one, the bags must be alike.

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
@@ -51,9 +52,9 @@ class Estimator(BaseEstimator):
         state = dict(super().__getstate__())
         return state | {"_cache": {}} if "_cache" in state else state
 
-    def _rng(self) -> np.random.Generator:
+    def _seed(self) -> int:
         seed = self.random_state
-        return np.random.default_rng(seed if isinstance(seed, int) else check_random_state(seed).randint(2**31))
+        return int(seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31))
 
     def _cached(self, backend: Backend, build: Callable[[Backend], Any]) -> Any:
         key = backend.name, build.__name__

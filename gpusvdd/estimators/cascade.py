@@ -154,36 +154,38 @@ class CascadeSVC(Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit on the rows of `X` and their labels `y`."""
         with self._fitting(X, sample_weight, required(y, self)) as training:
-            factors, rng = self._class_factors(training), self._rng()
+            factors, seed = self._class_factors(training), self._seed()
             present = self._keep_classes(training, training.class_weights * factors)
             if not 2 <= len(present) <= MOST_CLASSES:
                 raise ValueError(
                     f"The number of classes has to be from 2 to {MOST_CLASSES}; got {len(present)} class(es) with any weight."
                 )
-            space, self.gamma_ = kernel_space(self, training, None, rng)
+            space, self.gamma_ = kernel_space(self, training, None, seed)
             parts, distinct = training.parts.derive(_class_weighted, factors), None
             if isinstance(parts, InMemory):
                 distinct = Distinct(parts.parts[0])
                 parts = InMemory(distinct.piece)
             elif self.finish != "exact":
-                parts = parts.shuffled(int(rng.integers(2**31)))  # Without a scan, the parts must be alike.
+                parts = parts.shuffled(seed)  # Without a scan, the parts must be alike.
             pairs, solutions = list(combinations(present.tolist(), 2)), []
             for start in range(0, len(pairs), PAIRS_AT_ONCE):
                 group = pairs[start : start + PAIRS_AT_ONCE]
-                problems: list[Problem] = [TwoClass(bound=float(self.C), tol=self.tol, positive=a) for a, _ in group]
-                pools = self._solve(parts.derive(_pair_views, group), problems, space, rng)
+                problems: list[Problem] = [
+                    TwoClass(bound=float(self.C), tol=training.tightened(self.tol), positive=a) for a, _ in group
+                ]
+                pools = self._solve(parts.derive(_pair_views, group), problems, space, seed)
                 solutions += parts.fetch(parts.call(_solutions, pools, distinct))
             self.class_weight_ = factors[present]
             self._adopt(solutions, present, training.lengths)
         return self
 
-    def _solve(self, views: Partitions, problems: list[Problem], space: Space, rng: np.random.Generator) -> Handle:
+    def _solve(self, views: Partitions, problems: list[Problem], space: Space, seed: int) -> Handle:
         cuts = 1 if self.n_parts == "auto" else math.ceil(self.n_parts / len(views))
         if isinstance(views, InMemory):
             if cuts == 1 and self.finish == "exact":
-                return solve(problems, views.parts[0], space, rng)
+                return solve(problems, views.parts[0], space, seed)
             cuts = math.ceil(max(map(len, views.parts[0])) / PART_ROWS) if self.n_parts == "auto" else cuts
-        plan = Cascade(problems, space, int(rng.integers(2**31)), cuts)
+        plan = Cascade(problems, space, seed, cuts)
         default_layers = 1 if self.finish == "pegasos" else math.inf
         layers = run_cascade(views, plan, default_layers if self.n_layers is None else self.n_layers)
         if self.finish != "pegasos":

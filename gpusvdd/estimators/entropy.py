@@ -74,10 +74,10 @@ class EntropySVDD(SVDD):
     n_anchors: int | None
     exact: bool
 
-    def _solve(self, training: Training, problem: OneClass, space: Space, rng: np.random.Generator) -> Solution:
+    def _solve(self, training: Training, problem: OneClass, space: Space, seed: int) -> Solution:
         distinct = Distinct(training.in_memory(self).with_weight_only())
         piece = distinct.piece
-        deficit, ceiling = entropy_deficit(piece, space, self.n_anchors, rng)
+        deficit, ceiling = entropy_deficit(piece, space, self.n_anchors, seed)
         share = share_to_keep(self.keep, 1 / (problem.bound * training.total_weight))
         rows = outermost(piece, deficit, problem, share, self.tau)
         is_kept = piece.backend.xp.zeros(len(piece), bool)
@@ -85,4 +85,4 @@ class EntropySVDD(SVDD):
         self.entropy_ = training.per_row(distinct.whole, distinct.per_row(ceiling - deficit), np.nan)
         self.kept_ = np.flatnonzero(training.per_row(distinct.whole, distinct.per_row(is_kept), False))
         kept = piece.take(rows)
-        return Solution.of(solve_reduced([problem], [piece if self.exact else kept], [kept], space, rng)[0], distinct)
+        return Solution.of(solve_reduced([problem], [piece if self.exact else kept], [kept], space, seed)[0], distinct)

@@ -1,6 +1,7 @@
 """Turning whatever users pass into rows of numbers, or into an error that names the cause."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,11 @@ def device_array(X: Any) -> Any:
     if on_gpu(X):
         import cupy
 
-        return cupy.asarray(X)
+        if isinstance(X, cupy.ndarray):
+            return X
+        # CuPy would copy a tensor on another GPU to the current one.
+        with cupy.cuda.Device(X.device.index) if _library(X) == "torch" else nullcontext():
+            return cupy.asarray(X)
     return X
 
 
@@ -86,9 +91,8 @@ def as_floats(X: Array, backend: Backend, names: Names = None, first_row: int = 
     """A matrix as finite float32 or float64 rows on `backend`."""
     exact_in_float32 = X.dtype == np.float32 or X.dtype.itemsize <= 2
     X = backend.asarray(X, np.float32 if exact_in_float32 else np.float64)
-    values = X.data if sparse.issparse(X) else X
-    if values.size and not (float(values.min()) > -LARGEST_VALUE and float(values.max()) < LARGEST_VALUE):
-        values = backend.to_host(values).reshape(-1).astype(np.float64)
+    if not backend.all_within(X, LARGEST_VALUE):
+        values = backend.to_host(X.data if sparse.issparse(X) else X).reshape(-1).astype(np.float64)
         place = int(np.argmin(np.abs(values) < LARGEST_VALUE))
         row, column = divmod(place, X.shape[1])
         if sparse.issparse(X):

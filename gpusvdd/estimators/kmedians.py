@@ -127,7 +127,10 @@ class GridKMedians(ClusterMixin, Estimator):
                 raise ValueError(f"n_samples={training.rows} should be >= n_clusters={self.n_clusters}.")
             if training.columns > WIDEST:
                 raise ValueError(f"GridKMedians takes at most {WIDEST:,} columns; X has {training.columns:,}.")
-            rng, size = self._rng(), min(training.rows, max(SAMPLE_ROWS, SAMPLE_PER_CLUSTER * self.n_clusters))
+            rng, size = (
+                np.random.default_rng(self._seed()),
+                min(training.rows, max(SAMPLE_ROWS, SAMPLE_PER_CLUSTER * self.n_clusters)),
+            )
             sample = fetch_rows(
                 training.parts, training.lengths, np.sort(rng.choice(training.rows, size, replace=False))
             )

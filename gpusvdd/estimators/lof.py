@@ -126,7 +126,9 @@ class SubsampledLOF(Detector):
         with self._fitting(X) as training:
             size = min(self.sample_size, training.rows)
             rounds = 1 if size == training.rows else self.n_rounds
-            drawn = draw_samples(training.rows, size, rounds, self.sampling == "weighted", self._rng())
+            drawn = draw_samples(
+                training.rows, size, rounds, self.sampling == "weighted", np.random.default_rng(self._seed())
+            )
             drawn = drawn.repeat(2, axis=1) if size == 1 else drawn
             distinct, places = np.unique(drawn.ravel(), return_inverse=True)
             rows = as_dense(fetch_rows(training.parts, training.lengths, distinct).X)[places]

@@ -90,12 +90,12 @@ class OneClassMachine(Detector):
     def _keeps_sparse(self, backend: Backend) -> bool:
         return backend is CPU and bool(self._space["wide"])
 
-    def _solve(self, training: Training, problem: OneClass, space: Space, rng: np.random.Generator) -> Solution:
+    def _solve(self, training: Training, problem: OneClass, space: Space, seed: int) -> Solution:
         if training.whole is None:
-            bags = solve_bags(training.parts, Bagging(problem, space, training.total_weight, int(rng.integers(2**31))))
+            bags = solve_bags(training.parts, Bagging(problem, space, training.total_weight, seed))
             return fetch_solution(training.parts, merge_bags(training.parts, bags, problem, "exact"))
         distinct = Distinct(training.whole.with_weight_only())
-        return Solution.of(solve([problem], [distinct.piece], space, rng)[0], distinct)
+        return Solution.of(solve([problem], [distinct.piece], space, seed)[0], distinct)
 
     def _keep(self, solution: Solution, lengths: list[int], tol: float) -> None:
         warn_unless_converged(solution.gap, tol, solution.steps)

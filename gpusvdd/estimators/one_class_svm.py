@@ -81,25 +81,27 @@ class OneClassSVM(OneClassMachine):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit on the rows of `X`, or on their square kernel matrix if `kernel="precomputed"`. `y` is ignored."""
         with self._fitting(X, sample_weight) as training:
-            rng, total = self._rng(), training.total_weight
-            max_steps = math.inf if self.max_iter < 0 else self.max_iter
-            problem = OneClass(bound=1 / (self.nu * total), tol=TOL_SHARE * self.tol, max_steps=max_steps, sphere=False)
+            seed, total = self._seed(), training.total_weight
+            tol, max_steps = TOL_SHARE * self.tol, math.inf if self.max_iter < 0 else self.max_iter
+            problem = OneClass(
+                bound=1 / (self.nu * total), tol=training.tightened(tol), max_steps=max_steps, sphere=False
+            )
             if self._has_own_kernel:
-                solution, self.gamma_ = self._solve_on_blocks(training, problem, rng), 0.0
+                solution, self.gamma_ = self._solve_on_blocks(training, problem, seed), 0.0
             else:
-                space, self.gamma_ = kernel_space(self, training, None, rng)
-                solution = self._solve(training, problem, space, rng)
-            self._keep(solution, training.lengths, problem.tol)
+                space, self.gamma_ = kernel_space(self, training, None, seed)
+                solution = self._solve(training, problem, space, seed)
+            self._keep(solution, training.lengths, tol)
             self._total = self.nu * total
             self.support_ = self.support_.astype(np.int32 if training.rows < 2**31 else np.int64)
             self.dual_coef_ = self._total * solution.coef[None]
             if sparse.issparse(self.support_vectors_):
                 self.dual_coef_ = type(self.support_vectors_)(self.dual_coef_)
             self.offset_ = np.array([self._total * solution.inside])
-            self.fit_status_, self.shape_fit_ = int(solution.gap > problem.tol), (training.rows, training.columns)
+            self.fit_status_, self.shape_fit_ = int(solution.gap > tol), (training.rows, training.columns)
         return self
 
-    def _solve_on_blocks(self, training: Training, problem: OneClass, rng: np.random.Generator) -> Solution:
+    def _solve_on_blocks(self, training: Training, problem: OneClass, seed: int) -> Solution:
         data, kernel = to_host(training.in_memory(self)), self.kernel
         X = data.X
         if callable(kernel):
@@ -112,7 +114,7 @@ class OneClassSVM(OneClassMachine):
         piece = Piece(backend, places[:, None], data.weight, data.labels, places).with_weight_only()
         # The block backend ignores the space. This one asks for float64, and promises nothing of the kernel.
         space = Space("sigmoid", 1.0, np.zeros(1), np.ones(1), np.zeros(1))
-        solution = Solution.of(solve([problem], [piece], space, rng)[0])
+        solution = Solution.of(solve([problem], [piece], space, seed)[0])
         support = data.take(solution.support.ids)
         return replace(solution, support=support if callable(kernel) else replace(support, X=np.empty((0, 0))))
 

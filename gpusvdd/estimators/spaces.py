@@ -8,17 +8,17 @@ from scipy import sparse
 from sklearn.metrics.pairwise import euclidean_distances
 
 from gpusvdd.backends.space import DOT, SQUARED, Space
-from gpusvdd.estimators.training import Training
+from gpusvdd.estimators.training import TINY, Training
 from gpusvdd.partitions.moments import Moments, moments, standardisation
 from gpusvdd.partitions.sampling import sample_rows
 
-FEW_COLUMNS = 16  # Up to here, direct differences cost no more than dot products, and they do not cancel.
+FEW_COLUMNS = 8  # Up to here, direct differences cost no more than dot products, and they do not cancel.
 SPARSE_DENSITY = 0.25
 DISTANCE_ROWS = 1000
 
 
-def _mean_distance(training: Training, deviation: np.ndarray, rng: np.random.Generator) -> float:
-    sample = sample_rows(training.parts, training.total_weight, DISTANCE_ROWS, rng)
+def _mean_distance(training: Training, deviation: np.ndarray, seed: int) -> float:
+    sample = sample_rows(training.parts, training.total_weight, DISTANCE_ROWS, seed)
     X, weight = sample.X.astype(np.float64), sample.weight
     X = X @ sparse.diags_array(1 / deviation) if sparse.issparse(X) else (X - X[0]) / deviation
     # Only pairs of different rows count, however many equal rows a weight stands for.
@@ -41,9 +41,7 @@ def arranged(space: Space, stats: Moments) -> Space:
     return replace(space, dtype="float32") if space.gaussian else space
 
 
-def kernel_space(
-    estimator: Any, training: Training, standardize: bool | None, rng: np.random.Generator
-) -> tuple[Space, float]:
+def kernel_space(estimator: Any, training: Training, standardize: bool | None, seed: int) -> tuple[Space, float]:
     """The space, and `gamma` as a number. `standardize=None` follows scikit-learn's SVMs in every respect."""
     stats = moments(training.parts, weighted=standardize is not None)
     mean, deviation = np.zeros(training.columns), np.ones(training.columns)
@@ -56,7 +54,7 @@ def kernel_space(
     if gamma == "auto":
         gamma = 1 / training.columns
     elif gamma == "mean-distance":
-        gamma = 1 / (2 * _mean_distance(training, deviation, rng) ** 2 or 1)
+        gamma = 1 / (2 * _mean_distance(training, deviation, seed) ** 2 or 1)
     elif gamma == "scale" and standardize is None:
         gamma = 1 / (stats.variance.sum() + training.columns * stats.mean.var() or 1)
     elif gamma == "scale":
@@ -64,7 +62,8 @@ def kernel_space(
     gamma = float(gamma)
 
     shape = (1.0, 1, 0.0) if estimator.kernel == "linear" else (gamma, int(estimator.degree), float(estimator.coef0))
-    return arranged(Space(estimator.kernel, shape[0], mean, deviation, mean, *shape[1:]), stats), gamma
+    space = arranged(Space(estimator.kernel, shape[0], mean, deviation, mean, *shape[1:]), stats)
+    return space.finest if training.rows <= TINY else space, gamma
 
 
 def space_state(space: Space) -> dict[str, Any]:

@@ -64,18 +64,20 @@ class SVDDClassifier(Classifier):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit a sphere to the rows of each class in `y`."""
         with self._fitting(X, sample_weight, required(y, self)) as training:
-            distinct, rng = Distinct(training.in_memory(self).with_weight_only()), self._rng()
-            space, self.gamma_ = kernel_space(self, training, bool(self.standardize), rng)
+            distinct, seed = Distinct(training.in_memory(self).with_weight_only()), self._seed()
+            space, self.gamma_ = kernel_space(self, training, bool(self.standardize), seed)
             piece, present = distinct.piece, self._keep_classes(training, training.class_weights)
             totals = training.class_weights[present]
-            problems: list[Problem] = [sphere_problem(self.nu, self.C, total, self.tol) for total in totals.tolist()]
+            problems: list[Problem] = [
+                sphere_problem(self.nu, self.C, total, training.tightened(self.tol)) for total in totals.tolist()
+            ]
             members = [piece.backend.xp.flatnonzero(piece.labels == number) for number in present.tolist()]
             kept = pieces = [piece.take(rows) for rows in members]
             if self.keep is not None:
-                deficit, share = entropy_deficit(piece, space, ANCHORS, rng)[0], share_to_keep(self.keep, self.nu)
+                deficit, share = entropy_deficit(piece, space, ANCHORS, seed)[0], share_to_keep(self.keep, self.nu)
                 classes = zip(pieces, members, problems, strict=True)
                 kept = [own.take(outermost(own, deficit[rows], problem, share)) for own, rows, problem in classes]
-            pools = solve_reduced(problems, pieces, kept, space, rng)
+            pools = solve_reduced(problems, pieces, kept, space, seed)
             self.spheres_ = [SVDD._from_solution(self, Solution.of(pool, distinct), training.lengths) for pool in pools]
         return self
 

@@ -79,10 +79,10 @@ class SVDD(OneClassMachine):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit on the rows of `X`. `y` is ignored; a weight of 2 acts as the row given twice."""
         with self._fitting(X, sample_weight) as training:
-            rng = self._rng()
-            space, self.gamma_ = kernel_space(self, training, bool(self.standardize), rng)
-            problem = sphere_problem(self.nu, self.C, training.total_weight, self.tol)
-            self._adopt(self._solve(training, problem, space, rng), training.lengths)
+            seed = self._seed()
+            space, self.gamma_ = kernel_space(self, training, bool(self.standardize), seed)
+            problem = sphere_problem(self.nu, self.C, training.total_weight, training.tightened(self.tol))
+            self._adopt(self._solve(training, problem, space, seed), training.lengths)
         return self
 
     def _adopt(self, solution: Solution, lengths: list[int]) -> None:

@@ -16,6 +16,7 @@ from gpusvdd.estimators.labels import classes_of, label_numbers
 from gpusvdd.partitions import InMemory, Partitions
 from gpusvdd.partitions.piece import PARTITION_SHIFT, Piece
 
+TINY, TINY_TOL = 64, 1e-11
 ROW_OVERHEAD = 120  # Bytes of weights, ids, gradients and the like that a fit keeps for each row.
 
 
@@ -43,6 +44,10 @@ class Training:
     def whole(self) -> Piece | None:
         """All rows, unless they are on a cluster."""
         return self.parts.parts[0] if isinstance(self.parts, InMemory) else None
+
+    def tightened(self, tol: float) -> float:
+        """Tiny problems are solved to the end, at no cost worth counting."""
+        return min(tol, TINY_TOL) if self.rows <= TINY else tol
 
     def per_row(self, piece: Piece, values: Array, otherwise: Any) -> np.ndarray:
         """A value for each row of `piece`, as a host array with one for each row of the data in memory."""

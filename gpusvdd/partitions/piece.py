@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class Piece:
     weight: Array  # float64
     labels: Array  # int32: the class's number, or 0.
     ids: Array  # int64
+    notes: dict[str, Array] = field(default_factory=dict, init=False)  # What a scan keeps for the next; may be lost.
     _prepared: Points | None = field(default=None, init=False)
 
     def __len__(self) -> int:
@@ -74,9 +76,13 @@ class Piece:
             return np.full(classes, float(self.weight.sum()))
         return self.backend.to_host(self.backend.xp.bincount(self.labels, self.weight, classes))
 
+    @cached_property
+    def _weight_so_far(self) -> Array:
+        return self.weight.cumsum()
+
     def draw(self, count: int, rng: np.random.Generator) -> Array:
         """Ascending rows, repeats allowed: one at random from each of `count` equal shares of the weight."""
-        xp, edges = self.backend.xp, self.weight.cumsum()
+        xp, edges = self.backend.xp, self._weight_so_far
         shares = self.backend.asarray((np.arange(count) + rng.random(count)) / count)
         return xp.minimum(xp.searchsorted(edges, shares * edges[-1], side="right"), len(self) - 1)
 

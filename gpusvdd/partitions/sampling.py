@@ -24,9 +24,9 @@ def _share(piece: Piece, rows_per_weight: float, seed: int) -> Piece:
     return to_host(piece.sample(math.ceil(float(piece.weight.sum()) * rows_per_weight - 1e-9), piece_rng(piece, seed)))
 
 
-def sample_rows(parts: Partitions, total_weight: float, count: int, rng: np.random.Generator) -> Piece:
+def sample_rows(parts: Partitions, total_weight: float, count: int, seed: int) -> Piece:
     """About `count` weighted rows that stand for all, on the host."""
-    return join(parts.gather(_share, count / total_weight, int(rng.integers(2**31))))
+    return join(parts.gather(_share, count / total_weight, seed))
 
 
 def _own_rows(piece: Piece, ids: np.ndarray) -> Piece:

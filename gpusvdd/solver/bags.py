@@ -14,7 +14,7 @@ from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import Problem
 from gpusvdd.solver.progress import report
 from gpusvdd.solver.refine import refine
-from gpusvdd.solver.start import pool_of, solve, tightened
+from gpusvdd.solver.start import pool_of, solve
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,7 @@ def _solve_part(piece: Piece, plan: Bagging) -> list[Pool]:
     for start in range(0, len(waiting), piece.backend.batch_limit):
         report("solving bags", len(solved) / len(bags))
         group = waiting[start : start + piece.backend.batch_limit]
-        pools = solve(
-            [problems[i] for i in group], [bags[i] for i in group], plan.space, piece_rng(piece, plan.seed + 1)
-        )
+        pools = solve([problems[i] for i in group], [bags[i] for i in group], plan.space, plan.seed)
         for index, pool in zip(group, pools, strict=True):
             support, beta = pool.support()
             solved[index] = replace(pool, piece=support, beta=beta, gradient=None)
@@ -93,7 +91,7 @@ def _union(results: Sequence[list[Pool]], problem: Problem, merge: str) -> list[
     xp, upper = piece.backend.xp, problem.box(piece)[1]
     beta = xp.concatenate([bag.beta * (problem.bound / bag.problem.bound) for bag in bags])
     beta = xp.where(beta > upper * (1 - 1e-12), upper, beta)
-    pool = Pool(*tightened(problem, space, len(piece)), piece, beta, complete=merge != "exact")
+    pool = Pool(problem, space, piece, beta, complete=merge != "exact")
     return [_contained_once(bags, pool) if merge == "containment" else pool]
 
 

@@ -14,7 +14,7 @@ from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import Problem
 from gpusvdd.solver.progress import report
 from gpusvdd.solver.smo import solve_pools
-from gpusvdd.solver.start import solve, tightened
+from gpusvdd.solver.start import solve
 
 STAND_INS = 256  # A part of one class has no support vectors, so this many of its rows pass up instead.
 
@@ -56,14 +56,16 @@ def _first_layer(pieces: list[Piece], plan: Cascade) -> Layer:
     rng = piece_rng(max(pieces, key=len), plan.seed)
     parts = [_stratified(piece, plan.cuts, rng) for piece in pieces]
     problems = [problem for problem, own in zip(plan.problems, parts, strict=True) for _ in own]
-    return _regrouped(solve(problems, [part for own in parts for part in own], plan.space, rng), list(map(len, parts)))
+    return _regrouped(
+        solve(problems, [part for own in parts for part in own], plan.space, plan.seed), list(map(len, parts))
+    )
 
 
 def _union(models: Sequence[Pool], problem: Problem, complete: bool = True) -> Pool:
     """Each model's coefficients sum to 0 and lie in the box, so together they are a feasible start."""
     piece, space = join([model.piece for model in models]), min((m.space for m in models), key=lambda s: s.precision)
     beta, steps = piece.backend.xp.concatenate([model.beta for model in models]), sum(m.steps for m in models)
-    return Pool(*tightened(problem, space, len(piece)), piece, beta, complete=complete, steps=steps)
+    return Pool(problem, space, piece, beta, complete=complete, steps=steps)
 
 
 def together(layers: Sequence[Layer]) -> Layer:

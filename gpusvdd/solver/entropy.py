@@ -15,15 +15,13 @@ from gpusvdd.solver.refine import refine
 from gpusvdd.solver.start import first_pools
 
 
-def entropy_deficit(
-    piece: Piece, space: Space, anchor_count: int | None, rng: np.random.Generator
-) -> tuple[Array, float]:
+def entropy_deficit(piece: Piece, space: Space, anchor_count: int | None, seed: int) -> tuple[Array, float]:
     """`log m - H` for each row, and `log m`, where `H` is the entropy of its kernel distances to `m` anchor rows.
 
     The deficit is computed directly, since `H` is within rounding of `log m` for the rows that matter.
     """
     backend, xp, total = piece.backend, piece.backend.xp, float(piece.weight.sum())
-    anchors = piece.sample(anchor_count or len(piece), rng)
+    anchors = piece.sample(anchor_count or len(piece), np.random.default_rng(seed))
     count = max(round(total), len(piece)) - 1 if anchors is piece else anchor_count or 0
     coef, points = anchors.weight / total, piece.points(space)
     # A row is not its own anchor.
@@ -60,8 +58,8 @@ def outermost(piece: Piece, deficit: Array, problem: Problem, keep: float, tau: 
 
 
 def solve_reduced(
-    problems: list[Problem], pieces: list[Piece], kept: list[Piece], space: Space, rng: np.random.Generator
+    problems: list[Problem], pieces: list[Piece], kept: list[Piece], space: Space, seed: int
 ) -> list[Pool]:
     """Solve each problem exactly on its piece, starting from the rows `kept` of it."""
-    pools = zip(first_pools(problems, kept, space, rng), pieces, strict=True)
+    pools = zip(first_pools(problems, kept, space, seed), pieces, strict=True)
     return refine(InMemory(pieces), [replace(pool, complete=len(pool.piece) == len(piece)) for pool, piece in pools])

@@ -25,10 +25,13 @@ class Expansion:
         self.backend, self.space, self.Z, self.coef = backend, space, Z, coef
         self.z = backend.prepare(Z, space)
 
-    def __call__(self, x: Points) -> Array:
-        if not (len(x) and len(self.z)):
-            return self.backend.xp.zeros(len(x))
-        return self.backend.kernel_sum(x, self.z, self.coef)
+    def __call__(self, x: Points, only: Array | None = None) -> Array:
+        count = len(x) if only is None else len(only)
+        return (
+            self.backend.kernel_sum(x, self.z, self.coef, only)
+            if count and len(self.z)
+            else self.backend.xp.zeros(count)
+        )
 
     def log(self, x: Points, sums: Array) -> Array:
         """The logarithm of a Gaussian expansion's `sums`, finite and ordered however far the rows are."""
@@ -41,34 +44,31 @@ class Expansion:
             logs[far] = xp.log(lifted) + (peak.astype(np.float64) + x.terms) * math.log(2)
         return logs
 
-    def exact_below(self, level: float, X: Array, x: Points, wanted: Array | None = None) -> Array:
-        """`f` of the rows `X`, prepared as `x`. A result above `level` may be only a lower bound.
-
-        Rows outside the mask `wanted` get any value.
-        """
+    def exact_below(self, level: float, X: Array, x: Points, only: Array | None = None) -> Array:
+        """`f` of the rows `X` (or of the rows `only`), prepared as `x`. A result above `level` may be a lower bound."""
         xp, terms = self.backend.xp, len(self.z)
-        rows = None if wanted is None else xp.flatnonzero(wanted)
-        values = xp.zeros(len(x))
-
-        def evaluate(expansion: Expansion) -> Array:
-            if rows is None or (expansion is not self and len(rows) > 0.8 * len(x)):
-                values[:] = expansion(x)
-                return values if rows is None else values[rows]
-            found = values[rows] = expansion(x[rows])
-            return found
-
+        # `rows` are those still unsettled, and `places` are their places in `values`; None is all.
+        values, rows, places = None, only, None
         can_screen = self.space.gaussian and not self.space.wide and math.isfinite(level)
         for size in SCREEN_SIZES if can_screen else ():
             left = len(x) if rows is None else len(rows)
-            if 3 * size > terms or left * terms < WORTH_A_SCREEN or left < 4 * size:
+            if 3 * size > terms or left * (terms - size) < WORTH_A_SCREEN + 2 * terms * size:
                 break
             spaced = xp.arange(0, left, 1 + left // max(4 * size, 2 * PROBE))
             nearby = spaced if rows is None else rows[spaced]
             screen = self._screen(size, as_dense(take_rows(X, nearby)), x[nearby])
-            if float((screen(x[nearby[:: 1 + len(nearby) // PROBE]]) > level).mean()) * terms > 1.5 * size:
-                unsettled = xp.flatnonzero(evaluate(screen) <= level)
-                rows = unsettled if rows is None else rows[unsettled]
-        evaluate(self)
+            if float((screen(x, nearby[:: 1 + len(nearby) // PROBE]) > level).mean()) * terms <= 1.5 * size:
+                continue
+            bounds = screen(x, rows)
+            unsettled = xp.flatnonzero(bounds <= level)
+            if values is None:
+                values, places = bounds, unsettled
+            else:
+                values[places], places = bounds, places[unsettled]
+            rows = unsettled if rows is None else rows[unsettled]
+        if values is None:
+            return self(x, rows)
+        values[places] = self(x, rows)
         return values
 
     def _screen(self, size: int, X: Array, x: Points) -> "Expansion":

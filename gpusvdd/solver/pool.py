@@ -1,14 +1,20 @@
 """The candidate rows of one problem, and the solver's state on them."""
 
 import math
-from dataclasses import dataclass, replace
+import uuid
+from dataclasses import dataclass, field, replace
 
 from gpusvdd.backends.space import Array, Space
 from gpusvdd.partitions.piece import Piece
 from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.problem import Problem
 
+MANY_TERMS = 8192  # From here on, the support vectors' own sums are worth computing apart.
 SAFETY = 4  # A threshold lies this many rounding errors under the boundary, so that devices agree.
+
+
+def _new_name() -> str:
+    return uuid.uuid4().hex
 
 
 def boundary_level(highest: float, lowest: float) -> float:
@@ -28,6 +34,8 @@ class Pool:
     scanned: bool = False  # The last scan of the other rows changed nothing.
     reach: float = 0.0  # The largest squared length of any prepared row seen.
     steps: int = 0
+    course: str = field(default_factory=_new_name)  # Names this pool's run of models in one arithmetic.
+    travelled: float = 0.0  # The length of that run, in kernel space.
     # These describe the last solve.
     highest: float = math.nan
     lowest: float = math.nan
@@ -44,8 +52,8 @@ class Pool:
 
     @property
     def gap(self) -> float:
-        """The KKT gap, in the units of the problem's `tol`."""
-        return max(self.highest - self.lowest, 0.0) / self.scale
+        """The KKT gap, rounding included, in the units of the problem's `tol`. Rows all at the origin are exact."""
+        return max(self.highest - self.lowest + self.noise * (self.reach > 0), 0.0) / self.scale
 
     @property
     def inside(self) -> float:
@@ -64,5 +72,17 @@ class Pool:
         piece, coef = self.support()
         return Expansion(piece.backend, self.space, piece.X, coef)
 
+    def kernel_sums(self) -> Array:
+        """`K beta`"""
+        xp, model, points = self.piece.backend.xp, self.expansion(), self.piece.points(self.space)
+        if len(model.z) < MANY_TERMS:
+            return model(points)
+        sums, others = xp.empty(len(points)), xp.flatnonzero(self.beta == 0)
+        sums[others], sums[xp.flatnonzero(self.beta)] = (
+            model(points, others),
+            model.backend.self_sum(model.z, model.coef),
+        )
+        return sums
+
     def in_space(self, space: Space) -> "Pool":
-        return replace(self, space=space, gradient=None, scanned=False, reach=0.0)
+        return replace(self, space=space, gradient=None, scanned=False, reach=0.0, course=_new_name())

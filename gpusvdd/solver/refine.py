@@ -13,7 +13,7 @@ from gpusvdd.solver.problem import OneClass, Problem
 from gpusvdd.solver.progress import report
 from gpusvdd.solver.smo import solve_pools
 
-NEAR_MISS = 0.03  # Rows this close to violating, relative to the problem's scale, join the pool too.
+NEAR_MISS = 0.005  # Rows this close to violating, relative to the problem's scale, join the pool too.
 FEWEST = 1024  # A round may always add this many rows, and otherwise at most doubles the pool.
 
 
@@ -27,6 +27,7 @@ class Boundary:
     fall_above: float
     ids: Array  # Of the pool's rows.
     limit: int
+    course: tuple[str, float]  # A name for this run of models, if it is tracked, and how far they have moved.
 
 
 @dataclass
@@ -48,9 +49,18 @@ class Suspects:
 
 def _boundary(pool: Pool, part_count: int) -> Boundary:
     ends = [end for end in (pool.highest, pool.lowest) if math.isfinite(end)] or [0.0]
+    tracked = isinstance(pool.problem, OneClass) and pool.space.gaussian
     margin = NEAR_MISS * pool.scale
     limit = max(FEWEST, min(len(pool.piece), 4 * len(pool.piece) // part_count))
-    return Boundary(pool.problem, pool.expansion(), max(ends) + margin, min(ends) - margin, pool.piece.ids, limit)
+    return Boundary(
+        pool.problem,
+        pool.expansion(),
+        max(ends) + margin,
+        min(ends) - margin,
+        pool.piece.ids,
+        limit,
+        (pool.course if tracked else "", pool.travelled),
+    )
 
 
 def _boundaries(pools: list[Pool], part_count: int) -> list[Boundary | None]:
@@ -60,17 +70,32 @@ def _boundaries(pools: list[Pool], part_count: int) -> list[Boundary | None]:
 def _scan(piece: Piece, boundary: Boundary) -> Suspects:
     """The rows of `piece`, whose ids ascend, that are outside the pool and violate the KKT conditions or nearly do."""
     xp, model, problem = piece.backend.xp, boundary.model, boundary.problem
-    points, outside = piece.points(model.space), xp.ones(len(piece) + 1, bool)
-    places = xp.minimum(xp.searchsorted(piece.ids, boundary.ids), len(piece) - 1)
-    outside[xp.where(piece.ids[places] == boundary.ids, places, len(piece))] = False
-    one_class = isinstance(problem, OneClass)
-    gradient = model.exact_below(boundary.rise_below if one_class else math.inf, piece.X, points, outside[:-1])
-    gradient += problem.linear(piece, model.space)
+    points, (course, travelled) = piece.points(model.space), boundary.course
+    # Lower bounds from earlier scans still hold, less the distance that the model has moved since.
+    floors = piece.notes.get(course) if course else None
+    wanted = xp.ones(len(piece), bool) if floors is None else floors <= boundary.rise_below + travelled
+    first = int(piece.ids[0])
+    if int(piece.ids[-1]) - first == len(piece) - 1:
+        places = boundary.ids - first
+        wanted[places[(places >= 0) & (places < len(piece))]] = False
+    else:
+        places = xp.minimum(xp.searchsorted(piece.ids, boundary.ids), len(piece) - 1)
+        wanted[places[piece.ids[places] == boundary.ids]] = False
+    rows, one_class = xp.flatnonzero(wanted), isinstance(problem, OneClass)
+    gradient = model.exact_below(boundary.rise_below if one_class else math.inf, piece.X, points, rows)
+    if course:
+        floors = xp.zeros(len(piece)) if floors is None else floors
+        floors[rows] = gradient + travelled
+        piece.notes = {course: floors}
+    else:
+        gradient += problem.linear(piece, model.space)[rows]
     violation = boundary.rise_below - gradient
     if not one_class:
-        violation = xp.where(problem.box(piece)[1] > 0, violation, gradient - boundary.fall_above)
-    rows = xp.flatnonzero((violation > 0) & outside[:-1])
-    return Suspects(piece.take(rows), gradient[rows], violation[rows], float(points.norms.max())).worst(boundary.limit)
+        violation = xp.where(problem.box(piece)[1][rows] > 0, violation, gradient - boundary.fall_above)
+    found = xp.flatnonzero(violation > 0)
+    if len(found) > boundary.limit:
+        found = found[xp.argsort(-violation[found])[: boundary.limit]]
+    return Suspects(piece.take(rows[found]), gradient[found], violation[found], float(points.norms.max()))
 
 
 def _scan_part(pieces: list[Piece], boundaries: list[Boundary | None]) -> list[Suspects | None]:
@@ -98,8 +123,11 @@ def _absorb(scans: Sequence[list[Suspects | None]], pools: list[Pool]) -> list[P
     grown = [_extended(pools[index], [found for scan in scans if (found := scan[index])]) for index in open_]
     for index, before, after in zip(open_, grown, solve_pools(grown), strict=True):
         same_space = after.space.precision == before.space.precision
-        stuck = after.gap > after.problem.tol
-        pools[index] = replace(after, scanned=stuck or (same_space and after.steps == before.steps))
+        nothing_new = after.steps == before.steps or len(after.piece) == len(pools[index].piece)
+        # By Cauchy and Schwarz, no row's Gaussian sum moves further than the model does in kernel space.
+        moved = float(((after.beta - before.beta) * (after.gradient - before.gradient)).sum())
+        travelled = before.travelled + 1.01 * math.sqrt(abs(moved)) + after.noise
+        pools[index] = replace(after, scanned=same_space and nothing_new, travelled=travelled)
     return pools
 
 

@@ -6,6 +6,7 @@ gradient with the changed coefficients. It waits for the device once, to read th
 
 import math
 from dataclasses import replace
+from itertools import count
 
 import numpy as np
 
@@ -15,7 +16,9 @@ from gpusvdd.partitions.piece import join
 from gpusvdd.solver.pool import Pool, boundary_level
 from gpusvdd.solver.progress import report
 
-INNER_SHARE = 0.1  # A working set is solved to this share of the outer gap.
+INNER_SHARE = 0.03  # A working set is solved to this share of the outer gap.
+WIDTH = 4  # A working set starts at this multiple of the root of its pool's size.
+WIDEN_AFTER = 6
 INNER_STEPS = 20  # Most SMO steps in a working set, per row of it.
 NOISE_SHARE = 0.25  # Rounding may take this share of the gap allowed; beyond it, the arithmetic is refined.
 ROUGHEST = 2e-3  # No row's kernel values may be rougher than this, however far it is from the boundary.
@@ -56,11 +59,11 @@ def _lay_out(pools: list[Pool]) -> Batch:
     for pool in pools:
         linear, gradient = pool.problem.linear(pool.piece, space), pool.gradient
         if gradient is None:
-            gradient = pool.expansion()(pool.piece.points(space)) + linear
+            gradient = pool.kernel_sums() + linear
         lines.append((pool.beta, gradient, *pool.problem.box(pool.piece), linear))
     beta, gradient, lower, upper, linear = (xp.concatenate(line) for line in zip(*lines, strict=True))
     lengths = [len(pool.piece) for pool in pools]
-    width = min(backend.working_set, -(-max(lengths) // 64) * 64)
+    width = min(backend.working_set, 64 * -(-int(WIDTH * math.sqrt(max(lengths))) // 64))
     points, starts = join([pool.piece for pool in pools]).points(space), np.cumsum([0, *lengths])
     members, sizes = xp.zeros((len(pools), width), np.int32), xp.zeros(len(pools), np.int32)
     return Batch(points, starts, beta, gradient, lower, upper, linear, members, sizes, xp.zeros(len(pools), np.int64))
@@ -70,7 +73,12 @@ def _descend(pools: list[Pool]) -> list[Pool]:
     """Solve pools that share a space."""
     backend, batch, watches = pools[0].piece.backend, _lay_out(pools), [_Watch(pool) for pool in pools]
     live = np.arange(len(pools))
-    while True:
+    for step in count(1):
+        # Narrow working sets are cheapest while few rows are free. Slow progress means that many are.
+        if step % WIDEN_AFTER == 0 and (
+            room := min(batch.members.shape[1], backend.working_set - batch.members.shape[1])
+        ):
+            batch.members = backend.xp.concatenate([batch.members, batch.members[:, :room]], axis=1)
         summary = backend.select(batch, live).tolist()
         targets = {p: watches[p].target(*line) for p, line in zip(live.tolist(), summary, strict=True)}
         live = np.array([p for p, target in targets.items() if target is not None], np.int64)

@@ -12,19 +12,14 @@ from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import OneClass, Problem
 from gpusvdd.solver.refine import refine
-from gpusvdd.solver.smo import solve_pools
 
-SHRINK = 6  # A sample has this fraction of the rows.
-SMALLEST_SAMPLE = 1000
-SAMPLE_TOL = 1e-2
+SHRINK = 9  # A sample has this fraction of the rows.
+SMALLEST_SAMPLE = 600
+SAMPLE_TOL = 0.03
 DENSITY_ROWS = 64  # Where a sample is not worth solving, the plain mean of this many kernels ranks the rows.
-SPARE_SHARE, SPARE_ROWS = 1.5, 512  # The pool is this multiple of the rows expected outside, plus these.
+SPARE_SHARE, SPARE_NOISE, SPARE_ROWS = 0.5, 17, 512  # What the pool holds besides the rows expected outside.
 PROBE = 1024
-TINY, TINY_TOL = 64, 1e-11  # Problems this small are solved to the end, at no cost worth counting.
-
-
-def tightened(problem: Problem, space: Space, rows: int) -> tuple[Problem, Space]:
-    return (replace(problem, tol=min(problem.tol, TINY_TOL)), space.finest) if rows <= TINY else (problem, space)
+SMALL = 4000  # Up to here, keeping every row's gradient costs less than scanning.
 
 
 def pool_of(problem: Problem, space: Space, piece: Piece, rank: Array, complete: bool) -> Pool:
@@ -42,24 +37,26 @@ def _ranked_pool(problem: Problem, piece: Piece, model: Expansion, rng: np.rando
     xp, space, n = piece.backend.xp, model.space, len(piece)
     points, linear = piece.points(space), problem.linear(piece, space)
     needed = 1 / (problem.bound * float(piece.weight.sum()))
-    share = SPARE_SHARE * needed + SPARE_ROWS / n
-    if share > 0.7:
+    # The more support vectors the sample had, the better it ranks.
+    spare = 1 + min(SPARE_SHARE, SPARE_NOISE / math.sqrt(len(model.z)))
+    share = spare * needed + SPARE_ROWS / n
+    if share > 0.7 or n <= SMALL:
         return pool_of(problem, space, piece, model(points) + linear, complete=True)
     if n > 4 * PROBE:
-        probe = piece.draw(PROBE, rng)
-        level = float(xp.sort(model(points[probe]) + linear[probe])[math.ceil(share * PROBE)])
+        probe = piece.draw(max(PROBE, n // 100), rng)
+        level = float(xp.sort(model(points[probe]) + linear[probe])[math.ceil(share * len(probe))])
         rank = model.exact_below(level, piece.X, points) + linear
     else:
         rank = model(points) + linear
         level = float(xp.sort(rank)[int(share * n)])
     rows = xp.flatnonzero(rank <= level)
-    if float(piece.weight[rows].sum()) * problem.bound < 1.1:
+    if float(piece.weight[rows].sum()) * problem.bound < 1.02:
         order = xp.argsort(rank)
-        rows = order[: 1 + int((piece.weight[order].cumsum() * problem.bound < SPARE_SHARE).sum())]
+        rows = order[: 1 + int((piece.weight[order].cumsum() * problem.bound < spare).sum())]
     return pool_of(problem, space, piece.take(rows), rank[rows], complete=len(rows) == n)
 
 
-def first_pools(problems: list[Problem], pieces: list[Piece], space: Space, rng: np.random.Generator) -> list[Pool]:
+def first_pools(problems: list[Problem], pieces: list[Piece], space: Space, seed: int) -> list[Pool]:
     large = [
         index
         for index, (problem, piece) in enumerate(zip(problems, pieces, strict=True))
@@ -68,22 +65,22 @@ def first_pools(problems: list[Problem], pieces: list[Piece], space: Space, rng:
     models = {}
     if large:
         rough = [replace(problems[index], tol=SAMPLE_TOL, max_steps=math.inf) for index in large]
-        samples = [pieces[index].sample(len(pieces[index]) // SHRINK, rng) for index in large]
-        solved = solve_pools(first_pools(rough, samples, space, rng))
+        samples = [pieces[index].sample(len(pieces[index]) // SHRINK, np.random.default_rng(seed)) for index in large]
+        solved = solve(rough, samples, space, seed)
         models = {index: pool.expansion() for index, pool in zip(large, solved, strict=True)}
     pools = []
     for index, (problem, piece) in enumerate(zip(problems, pieces, strict=True)):
-        xp, (problem, own_space) = piece.backend.xp, tightened(problem, space, len(piece))
+        xp, rng = piece.backend.xp, np.random.default_rng(seed)
         if not isinstance(problem, OneClass):
-            pools.append(Pool(problem, own_space, piece, xp.zeros(len(piece)), complete=True))
+            pools.append(Pool(problem, space, piece, xp.zeros(len(piece)), complete=True))
             continue
         if index not in models:
             few = piece.take(piece.draw(DENSITY_ROWS, rng))
-            models[index] = Expansion(piece.backend, own_space, few.X, xp.full(DENSITY_ROWS, 1 / DENSITY_ROWS))
+            models[index] = Expansion(piece.backend, space, few.X, xp.full(DENSITY_ROWS, 1 / DENSITY_ROWS))
         pools.append(_ranked_pool(problem, piece, models[index], rng))
     return pools
 
 
-def solve(problems: list[Problem], pieces: list[Piece], space: Space, rng: np.random.Generator) -> list[Pool]:
+def solve(problems: list[Problem], pieces: list[Piece], space: Space, seed: int) -> list[Pool]:
     """Solve each problem exactly on its own piece, all in one batch."""
-    return refine(InMemory(pieces), first_pools(problems, pieces, space, rng))  # type: ignore[no-any-return]
+    return refine(InMemory(pieces), first_pools(problems, pieces, space, seed))  # type: ignore[no-any-return]

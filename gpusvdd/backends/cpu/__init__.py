@@ -8,10 +8,13 @@ from scipy import sparse
 
 from gpusvdd.backends.cpu import cells as byte_cells
 from gpusvdd.backends.cpu import endings, lof, pegasos, rows, smo
-from gpusvdd.backends.cpu.threads import aligned, scratch, spread
+from gpusvdd.backends.cpu.threads import aligned, forget_thread_limit, scratch, spread
 from gpusvdd.backends.cpu.tiles import Selection, panel_lanes, sweep
 from gpusvdd.backends.protocol import Backend, Batch, Moves
 from gpusvdd.backends.space import ABSOLUTE, SQUARED, Array, Points, Space
+
+
+MIRROR_BLOCK = 1024  # Rows whose terms are added in the tiles' own precision.
 
 
 def _state(batch: Batch) -> tuple[np.ndarray, ...]:
@@ -25,6 +28,7 @@ class CpuBackend(Backend):
     working_set = 512
     batch_limit = 32
 
+    all_within = staticmethod(rows.all_within)
     moments = staticmethod(rows.moments)
     first_equal = staticmethod(rows.first_equal)
     prepare = staticmethod(rows.prepare)
@@ -33,6 +37,7 @@ class CpuBackend(Backend):
     histograms = staticmethod(byte_cells.histograms)
 
     def activate(self) -> AbstractContextManager[Any]:
+        forget_thread_limit()
         return nullcontext()
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
@@ -40,17 +45,40 @@ class CpuBackend(Backend):
             if sparse.issparse(array):
                 return array
             array = array.get() if hasattr(array, "__cuda_array_interface__") else array
+        if isinstance(array, np.ndarray) and array.size > 50_000 and array.ndim == 2 and array.dtype == dtype:
+            array = array if array.flags.c_contiguous else rows.in_c_order(array)
         return np.asarray(array, dtype, order="C")
 
     def to_host(self, array: Array) -> Array:
         return array
 
     def group_sums(self, X: Array, weight: Array, groups: Array, count: int) -> Array:
-        return sparse.csc_array((weight, groups, np.arange(len(X) + 1)), (count, len(X))) @ X
+        out = np.zeros((count, X.shape[1]))
+        rows.group_sums(rows.frozen(X), weight, groups, out)
+        return out
 
-    def kernel_sum(self, x: Points, z: Points, coef: Array) -> Array:
+    def kernel_sum(self, x: Points, z: Points, coef: Array, only: Array | None = None) -> Array:
         out = np.zeros(len(x))
-        sweep(endings.Sum(out), x, z, coef.reshape(1, -1))
+        listed = None if only is None else Selection.lists(only.astype(np.int32)[None], np.array([len(only)]))
+        sweep(endings.Sum(out), x, z, coef.reshape(1, -1), listed)
+        return out if only is None else out[only]
+
+    def self_sum(self, z: Points, coef: Array) -> Array:
+        """Each kernel value off the diagonal blocks serves both its rows."""
+        if len(z) < 8 * MIRROR_BLOCK:
+            return self.kernel_sum(z, z, coef)
+        out, firsts = np.zeros(len(z)), np.arange(0, len(z), MIRROR_BLOCK)
+        counts, coefs = np.minimum(MIRROR_BLOCK, len(z) - firsts), np.resize(coef, (len(firsts), MIRROR_BLOCK))
+        blocks = Selection.ranges(firsts, counts)
+        sweep(endings.Sum(out), z, z, coefs, blocks, blocks)
+        for apart in range(1, len(firsts)):
+            mirror = np.zeros((len(firsts) - apart, MIRROR_BLOCK), z.space.dtype)
+            later, earlier = (
+                Selection.ranges(firsts[apart:], counts[apart:]),
+                Selection.ranges(firsts[:-apart], counts[:-apart]),
+            )
+            sweep(endings.MirroredSum(out, coef, mirror), z, z, coefs, later, earlier, divisible=False)
+            out[: mirror.size] += mirror.ravel()
         return out
 
     def nearest(self, x: Points, z: Points) -> tuple[Array, Array]:
@@ -69,8 +97,8 @@ class CpuBackend(Backend):
         longest = int((batch.starts[1:] - batch.starts[:-1]).max())
         room = 5 * longest + smo.BINS + self.working_set
 
-        def job(first: int, last: int) -> None:
-            smo.select(first, last, live, state, summary, scratch("select", room, "int32"))
+        def job(tickets: Any) -> None:
+            smo.select(tickets, live, state, summary, scratch("select", room, "int32"))
 
         spread(job, len(live), 5 * longest * len(live))
         return summary
@@ -78,27 +106,31 @@ class CpuBackend(Backend):
     def gram(self, batch: Batch, live: np.ndarray) -> Array:
         width, members = batch.members.shape[1], Selection.lists(batch.members[live], batch.sizes[live])
         out = aligned(len(live) * width * width, batch.points.space.dtype).reshape(-1, width, width)
-        sweep(endings.Gram(out), batch.points, batch.points, None, (members, members))
+        sweep(endings.Gram(out), batch.points, batch.points, None, members, members)
         return out
 
     def smo(self, batch: Batch, live: np.ndarray, gram: Array, targets: np.ndarray, max_steps: int) -> Moves:
         shape, state, dtype = gram.shape[:2], _state(batch), batch.points.space.dtype
         moves = np.empty(shape, np.int32), np.empty(shape), np.empty(len(live), np.int32)
 
-        def job(first: int, last: int) -> None:
+        def job(tickets: Any) -> None:
             work, box = scratch("smo", 4 * shape[1], dtype), scratch("box", 3 * shape[1], "float64")
-            smo.smo(first, last, live, state, gram, (targets, max_steps), moves, work, box)
+            smo.smo(tickets, live, state, gram, (targets, max_steps), moves, work, box)
 
         spread(job, len(live), gram.size / 4)
         return Moves(*moves)
 
     def update(self, batch: Batch, live: np.ndarray, moves: Moves) -> None:
         firsts = batch.starts[live]
-        selections = (
-            Selection.ranges(firsts, batch.starts[live + 1] - firsts),
+        own = Selection.ranges(firsts, batch.starts[live + 1] - firsts)
+        sweep(
+            endings.Sum(batch.gradient),
+            batch.points,
+            batch.points,
+            moves.changes,
+            own,
             Selection.lists(moves.rows, moves.counts),
         )
-        sweep(endings.Sum(batch.gradient), batch.points, batch.points, moves.changes, selections)
 
     def pegasos_pack(self, pack: Points, margins: Array, signs: Array, thresholds: Array, step: float) -> Array:
         size, lanes = len(pack), panel_lanes(pack.space.dtype)

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from gpusvdd.backends.cpu.jit import loop
 from gpusvdd.backends.cpu.rows import frozen
-from gpusvdd.backends.cpu.threads import scratch, spread
+from gpusvdd.backends.cpu.threads import claimed, scratch, spread, thread_count
 from gpusvdd.backends.cpu.vector import PANEL_BYTES, at, filled, if_less, load_panel, minimum, store, widened
 from gpusvdd.backends.space import Array
 
@@ -15,10 +15,10 @@ LARGEST_SHORT = 2**16 - 1
 
 
 @loop
-def _to_cells(first: int, last: int, X: Any, frame: Any, top: int, cells: Any) -> None:
+def _to_cells(tickets: Any, X: Any, frame: Any, top: int, cells: Any) -> None:
     d = X.shape[1]
     low, factor = at(frame, 0), at(frame, d)
-    for i in range(first, last):
+    for i in claimed(at(tickets, 0)):
         row, out = at(X, i * d), at(cells, i * cells.shape[1])
         for c in range(d):
             out[c] = np.int32(min(max((row[c] - low[c]) * factor[c], 0.0), top))
@@ -31,15 +31,16 @@ def to_cells(X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> np.
         for start in range(0, n, step):
             cells[start : start + step] = to_cells(X[start : start + step].toarray(), low, factor, n_cells)
     else:
-        spread(lambda first, last: _to_cells(first, last, frozen(X), frame, n_cells - 1, cells), n, X.size / 2)
+        spread(lambda tickets: _to_cells(tickets, frozen(X), frame, n_cells - 1, cells), n, X.size / 2)
     return cells
 
 
 @loop
-def _nearest(first: int, last: int, cells: Any, centres: Any, sums: Any, group: int, work: Any, found: Any) -> None:
+def _nearest(tickets: Any, cells: Any, centres: Any, sums: Any, group: int, work: Any, found: Any) -> None:
     """Manhattan distance as `sum(a) + sum(b) - 2 sum(min(a, b))`, with a row in each lane."""
     (n, d), panel, shorts = cells.shape, at(work[0], 0), at(work[1], 0)
-    for start in range(first * PANEL_BYTES, last * PANEL_BYTES, PANEL_BYTES):
+    for task in claimed(at(tickets, 0)):
+        start = task * PANEL_BYTES
         used = min(PANEL_BYTES, n - start)
         for lane in range(used):
             row, own = at(cells, (start + lane) * d), 0
@@ -75,26 +76,28 @@ def nearest_manhattan(cells: np.ndarray, centres: np.ndarray, n_cells: int) -> t
     where, cost, lift = np.empty(n, np.int64), np.empty(n), d * n_cells
     sums = (centres.sum(axis=1) + lift).astype(np.uint16)
 
-    def job(first: int, last: int) -> None:
+    def job(tickets: Any) -> None:
         work = scratch("cells", d * PANEL_BYTES, "uint8"), scratch("cells", 3 * PANEL_BYTES, "uint16")
-        _nearest(first, last, cells, centres, sums, group, work, (where, cost, lift))
+        _nearest(tickets, cells, centres, sums, group, work, (where, cost, lift))
 
     spread(job, -(-n // PANEL_BYTES), cells.size * (0.4 + len(centres) / PANEL_BYTES))
     return where, cost
 
 
 @loop
-def _count(first: int, last: int, cells: Any, weight: Any, groups: Any, out: Any) -> None:
+def _count(tickets: Any, cells: Any, weight: Any, groups: Any, parts: int, out: Any) -> None:
     (n, d), n_cells, owners = cells.shape, out.shape[2], at(groups, 0)
-    for i in range(n):
-        if first <= owners[i] < last:
-            row, counts, share = at(cells, i * d), at(out, owners[i] * d * n_cells), at(weight, i)[0]
-            for c in range(d):
-                counts[c * n_cells + row[c]] += share
+    for part in claimed(at(tickets, 0)):
+        low, high = len(out) * part // parts, len(out) * (part + 1) // parts
+        for i in range(n):
+            if low <= owners[i] < high:
+                row, counts, share = at(cells, i * d), at(out, owners[i] * d * n_cells), at(weight, i)[0]
+                for c in range(d):
+                    counts[c * n_cells + row[c]] += share
 
 
 def histograms(cells: np.ndarray, weight: np.ndarray, groups: np.ndarray, count: int, n_cells: int) -> np.ndarray:
     out = np.zeros((count, cells.shape[1], n_cells))
-    # Each thread owns some groups and reads every row's group, so the job is cut into few calls.
-    spread(lambda first, last: _count(first, last, cells, weight, groups, out), count, min(cells.size, 3e7))
+    parts = thread_count(cells.size)  # Each owns some groups, and reads every row's group.
+    spread(lambda tickets: _count(tickets, cells, weight, groups, parts, out), parts, cells.size)
     return out

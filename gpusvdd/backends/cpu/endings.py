@@ -7,6 +7,7 @@ import numpy as np
 from gpusvdd.backends.cpu.functions import kernel, log
 from gpusvdd.backends.cpu.tiles import Line
 from gpusvdd.backends.cpu.vector import (
+    PANEL_REGISTERS,
     absolute,
     at,
     filled,
@@ -16,6 +17,7 @@ from gpusvdd.backends.cpu.vector import (
     lanes_of,
     largest,
     load,
+    load_panel,
     maximum,
     minimum,
     smallest,
@@ -30,10 +32,30 @@ class Sum(NamedTuple):
     out: np.ndarray
 
     def finish(self, line: Line) -> None:
-        running = filled(load(line.pairs, 0), 0.0)
-        for j in range(0, line.width, lanes_of(line.pairs)):
-            value = kernel(load(line.pairs, j) + line.term, line.function, line.degree)
-            running = fma(value, load(line.coef, j), running)
+        running = filled(load_panel(line.pairs, 0), 0.0)
+        for j in range(0, line.width, PANEL_REGISTERS * lanes_of(line.pairs)):
+            value = kernel(load_panel(line.pairs, j) + line.term, line.function, line.degree)
+            running = fma(value, load_panel(line.coef, j), running)
+        at(self.out, line.row)[0] += total(running)
+
+
+class MirroredSum(NamedTuple):
+    """As `Sum`, and also adds `weights[row] K(x, z_j)` to `mirror[problem, j]`."""
+
+    out: np.ndarray
+    weights: np.ndarray
+    mirror: np.ndarray
+
+    def finish(self, line: Line) -> None:
+        mirror, weight = (
+            at(self.mirror, line.problem * self.mirror.shape[1] + line.start),
+            at(self.weights, line.row)[0],
+        )
+        running = filled(load_panel(line.pairs, 0), 0.0)
+        for j in range(0, line.width, PANEL_REGISTERS * lanes_of(line.pairs)):
+            value = kernel(load_panel(line.pairs, j) + line.term, line.function, line.degree)
+            running = fma(value, load_panel(line.coef, j), running)
+            store(mirror, j, fma(value, weight, load_panel(mirror, j)))
         at(self.out, line.row)[0] += total(running)
 
 

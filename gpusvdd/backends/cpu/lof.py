@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpusvdd.backends.cpu.jit import helper, loop
-from gpusvdd.backends.cpu.threads import scratch, spread
+from gpusvdd.backends.cpu.threads import claimed, scratch, spread
 from gpusvdd.backends.cpu.tiles import TILE_ROWS, Selection, arrays_of, fill, panel_lanes, stage, view
 from gpusvdd.backends.cpu.vector import (
     PANEL_REGISTERS,
@@ -80,7 +80,7 @@ def _k_nearest(gaps: Any, size: int, k: int, take_root: bool, network: Any, near
 
 
 @loop
-def _lof(first: int, last: int, sides: Any, kind: Any, network: Any, known: Any, work: Any, out: Any) -> None:
+def _lof(tickets: Any, sides: Any, kind: Any, network: Any, known: Any, work: Any, out: Any) -> None:
     form, k, take_root = kind
     x, samples, (rounds, size) = view(sides[0], sides[1], 0), view(sides[2], sides[3], 0), known[0].shape
     pairs = at(network[0], 0), len(network[0]), at(network[1], 0), len(network[1])
@@ -88,7 +88,8 @@ def _lof(first: int, last: int, sides: Any, kind: Any, network: Any, known: Any,
     lanes = PANEL_REGISTERS * lanes_of(zeros)
     nearest, block, panel = at(zeros, lanes), at(zeros, (1 + k) * lanes), at(zeros, (1 + 2 * k) * lanes)
     gaps = at(panel, x.columns * lanes)
-    for start in range(first * lanes, last * lanes, lanes):
+    for task in claimed(at(tickets, 0)):
+        start = task * lanes
         stage(x, start, min(lanes, n - start), lanes, panel, not x.sparse)
         for r in range(rounds):
             for j in range(0, size, TILE_ROWS):
@@ -119,8 +120,8 @@ def lof(
     sides = arrays_of(x), tuple(Selection.all_of(x)), arrays_of(samples), tuple(Selection.all_of(samples))
     kind, room = (x.space.form, neighbors, take_root), (1 + 2 * neighbors + columns + size + TILE_ROWS) * lanes
 
-    def job(first: int, last: int) -> None:
-        _lof(first, last, sides, kind, networks(neighbors), (reach, density), scratch("lof", room, dtype), out)
+    def job(tickets: Any) -> None:
+        _lof(tickets, sides, kind, networks(neighbors), (reach, density), scratch("lof", room, dtype), out)
 
     spread(job, panels, panels * reach.size * (0.6 * columns + 20))
     return out[:, :, : len(x)]

@@ -7,11 +7,23 @@ from numba import njit
 from scipy import sparse
 
 from gpusvdd.backends.cpu.jit import loop
-from gpusvdd.backends.cpu.threads import spread
-from gpusvdd.backends.cpu.vector import at
+from gpusvdd.backends.cpu.threads import claimed, spread
+from gpusvdd.backends.cpu.vector import (
+    REGISTER_BYTES,
+    at,
+    filled,
+    fma,
+    if_less,
+    lanes_of,
+    load,
+    load_doubles,
+    maximum,
+    minimum,
+    store,
+)
 from gpusvdd.backends.space import LARGEST, Array, Points, Space
 
-MOMENT_BLOCK = 8192  # Fixed, so that sums do not depend on the number of threads.
+BLOCK = 1 << 15  # Values in a task. Fixed, so that sums do not depend on the number of threads.
 
 
 def frozen(array: np.ndarray) -> np.ndarray:
@@ -22,23 +34,51 @@ def frozen(array: np.ndarray) -> np.ndarray:
 
 
 @loop
-def _moments(first: int, last: int, X: Any, weights: Any, limits: Any, out: Any) -> None:
+def _flag_beyond(tickets: Any, values: Any, limit: float, flag: Any) -> None:
+    for block in claimed(at(tickets, 0)):
+        count, part = 0, at(values, block * BLOCK)
+        for k in range(min(BLOCK, len(values) - block * BLOCK)):
+            count += not abs(part[k]) < limit
+        if count:
+            flag[0] = True
+
+
+def all_within(X: Array, limit: float) -> bool:
+    values, flag = frozen(X.data if sparse.issparse(X) else X).reshape(-1), np.zeros(1, bool)
+    spread(lambda tickets: _flag_beyond(tickets, values, limit, flag), -(-len(values) // BLOCK), len(values) / 6)
+    return not flag[0]
+
+
+@loop
+def group_sums(X: Any, weight: Any, groups: Any, out: Any) -> None:
     n, d = X.shape
-    centre, low, high = at(limits, 0), at(limits, d), at(limits, 2 * d)
-    for block in range(first, last):
-        mass = at(out, 5 * d * block)
-        sums, squares, least, most = at(mass, d), at(mass, 2 * d), at(mass, 3 * d), at(mass, 4 * d)
-        for i in range(block * MOMENT_BLOCK, min((block + 1) * MOMENT_BLOCK, n)):
-            row, weight = at(X, i * d), at(weights, i)[0]
-            for c in range(d):
-                value = np.float64(row[c])
-                inside, offset = (value >= low[c]) & (value <= high[c]), value - centre[c]
-                share = weight if inside else 0.0
-                mass[c] += share
-                sums[c] += share * offset
-                squares[c] += share * offset * offset
-                least[c] = value if inside & (value < least[c]) else least[c]
-                most[c] = value if inside & (value > most[c]) else most[c]
+    for i in range(n):
+        row, total, share = at(X, i * d), at(out, at(groups, i)[0] * d), at(weight, i)[0]
+        for c in range(d):
+            total[c] += share * row[c]
+
+
+@loop
+def _moments(tickets: Any, X: Any, tail: Any, weights: Any, limits: Any, out: Any) -> None:
+    """A vector's lanes are neighbouring columns. It may reach into the next row, so the last rows come padded."""
+    (n, d), width = X.shape, out.shape[2]
+    lanes, unpadded = lanes_of(at(out, 0)), n - (len(tail) - REGISTER_BYTES) // d
+    for block in claimed(at(tickets, 0)):
+        for c in range(0, d, lanes):
+            centre, low, high = load(at(limits, c), 0), load(at(limits, c), width), load(at(limits, c), 2 * width)
+            mass = sums = squares = filled(centre, 0.0)
+            least, most = mass + np.inf, mass - np.inf
+            for i in range(n * block // len(out), n * (block + 1) // len(out)):
+                value = load_doubles(at(X, i * d) if i < unpadded else at(tail, (i - unpadded) * d), c)
+                beyond = maximum(low - value, value - high)
+                share, offset = if_less(0.0, beyond, 0.0, at(weights, i)[0]), value - centre
+                mass, sums, squares = mass + share, fma(share, offset, sums), fma(share * offset, offset, squares)
+                least, most = (
+                    if_less(0.0, beyond, least, minimum(value, least)),
+                    if_less(0.0, beyond, most, maximum(value, most)),
+                )
+            for line, figure in enumerate((mass, sums, squares, least, most)):
+                store(at(out, c), (5 * block + line) * width, figure)
 
 
 def _sparse_moments(X: Any, weight: np.ndarray, centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
@@ -59,17 +99,43 @@ def _sparse_moments(X: Any, weight: np.ndarray, centre: np.ndarray, low: np.ndar
 def moments(X: Array, weight: np.ndarray, centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     if sparse.issparse(X):
         return _sparse_moments(X, weight, centre, low, high)
-    blocks = np.zeros((-(-len(X) // MOMENT_BLOCK), 5, X.shape[1]))
-    blocks[:, 3], blocks[:, 4] = np.inf, -np.inf
-    arguments = frozen(X), frozen(weight), np.array([centre, low, high]), blocks
-    spread(lambda first, last: _moments(first, last, *arguments), len(blocks), X.size * 0.5 + 4 * len(X))
+    (n, d), spare = X.shape, np.zeros(REGISTER_BYTES, X.dtype)
+    blocks, limits = np.empty((1 + min(X.size // BLOCK, n // 64), 5, d + len(spare))), np.zeros((3, d + len(spare)))
+    limits[:, :d] = centre, low, high
+    arguments = (
+        frozen(X),
+        frozen(np.concatenate([X[-1 - len(spare) // d :].ravel(), spare])),
+        frozen(weight),
+        limits,
+        blocks,
+    )
+    spread(lambda tickets: _moments(tickets, *arguments), len(blocks), n * (d / 5 + 1))
+    blocks = blocks[:, :, :d]
     return np.vstack([blocks[:, :3].sum(axis=0), blocks[:, 3].min(axis=0), blocks[:, 4].max(axis=0)])
 
 
 @loop
-def _hash_rows(first: int, last: int, words: Any, labels: Any, multipliers: Any, hashes: Any) -> None:
+def _copy_in_tiles(tickets: Any, X: Any, out: Any) -> None:
+    n, d = X.shape
+    for block in claimed(at(tickets, 0)):
+        for first in range(0, d, 16):
+            for i in range(block * 256, min(block * 256 + 256, n)):
+                row = at(out, i * d)
+                for c in range(first, min(first + 16, d)):
+                    row[c] = X[np.uintp(i), np.uintp(c)]
+
+
+def in_c_order(X: np.ndarray) -> np.ndarray:
+    """Frames hold their columns together, and NumPy's own copy of such data misses the cache at every value."""
+    out = np.empty(X.shape, X.dtype)
+    spread(lambda tickets: _copy_in_tiles(tickets, frozen(X), out), -(-len(X) // 256), X.size)
+    return out
+
+
+@loop
+def _hash_rows(tickets: Any, words: Any, labels: Any, multipliers: Any, hashes: Any) -> None:
     width, factors = words.shape[1], at(multipliers, 0)
-    for i in range(first, last):
+    for i in claimed(at(tickets, 0)):
         row, mixed = at(words, i * width), np.uint64(at(labels, i)[0]) * factors[width]
         for c in range(width):
             mixed += np.uint64(row[c]) * factors[c]
@@ -100,7 +166,7 @@ _MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=1021, dtype=np.uint
 def first_equal(X: np.ndarray, labels: np.ndarray) -> np.ndarray:
     words, labels, n = frozen(X.view(np.uint32)), frozen(labels), len(X)
     hashes, multipliers = np.empty(n, np.uint64), np.resize(_MULTIPLIERS, words.shape[1] + 1)
-    spread(lambda first, last: _hash_rows(first, last, words, labels, multipliers, hashes), n, words.size * 0.2 + 3 * n)
+    spread(lambda tickets: _hash_rows(tickets, words, labels, multipliers, hashes), n, words.size * 0.2 + 3 * n)
     bits = (3 * n).bit_length()
     out = np.empty(n, np.int64)
     _match_rows(words, labels, hashes, np.full(1 << bits, -1, np.int32), 64 - bits, out)
@@ -116,10 +182,10 @@ def _squared_length(values: Any, count: int) -> float:
 
 
 @loop
-def _prepare_dense(first: int, last: int, X: Any, frame: Any, largest: float, values: Any, norms: Any) -> None:
+def _prepare_dense(tickets: Any, X: Any, frame: Any, largest: float, values: Any, norms: Any) -> None:
     d = X.shape[1]
     origin, factor = at(frame, 0), at(frame, d)
-    for i in range(first, last):
+    for i in claimed(at(tickets, 0)):
         row, out = at(X, i * d), at(values, i * d)
         for c in range(d):
             out[c] = min(max((row[c] - origin[c]) * factor[c], -largest), largest)
@@ -127,9 +193,9 @@ def _prepare_dense(first: int, last: int, X: Any, frame: Any, largest: float, va
 
 
 @loop
-def _count_off_origin(first: int, last: int, X: Any, frame: Any, counts: Any) -> None:
+def _count_off_origin(tickets: Any, X: Any, frame: Any, counts: Any) -> None:
     d, origin = X.shape[1], at(frame, 0)
-    for i in range(first, last):
+    for i in claimed(at(tickets, 0)):
         row, count = at(X, i * d), 0
         for c in range(d):
             count += row[c] != origin[c]
@@ -137,10 +203,10 @@ def _count_off_origin(first: int, last: int, X: Any, frame: Any, counts: Any) ->
 
 
 @loop
-def _prepare_sparse(first: int, last: int, X: Any, frame: Any, largest: float, stored: Any, norms: Any) -> None:
+def _prepare_sparse(tickets: Any, X: Any, frame: Any, largest: float, stored: Any, norms: Any) -> None:
     d = X.shape[1]
     origin, factor, starts = at(frame, 0), at(frame, d), at(stored[2], 0)
-    for i in range(first, last):
+    for i in claimed(at(tickets, 0)):
         row, count = at(X, i * d), starts[i + 1] - starts[i]
         out, indices, found, c = at(stored[0], starts[i]), at(stored[1], starts[i]), 0, 0
         while found < count:
@@ -172,12 +238,12 @@ def prepare(X: Array, space: Space) -> Points:
     norms, cost = np.empty(n), X.size * 0.4 + 4 * n
     if space.sparse:
         starts = np.zeros(n + 1, np.int64)
-        spread(lambda first, last: _count_off_origin(first, last, X, frame, starts[1:]), n, cost / 2)
+        spread(lambda tickets: _count_off_origin(tickets, X, frame, starts[1:]), n, cost / 2)
         np.cumsum(starts, out=starts)
         stored = np.empty(starts[-1], space.dtype), np.empty(starts[-1], np.int32), starts
-        spread(lambda first, last: _prepare_sparse(first, last, X, frame, largest, stored, norms), n, 2 * cost)
+        spread(lambda tickets: _prepare_sparse(tickets, X, frame, largest, stored, norms), n, 2 * cost)
         values = sparse.csr_matrix(stored, X.shape)
     else:
         values = np.empty(X.shape, space.dtype)
-        spread(lambda first, last: _prepare_dense(first, last, X, frame, largest, values, norms), n, cost)
+        spread(lambda tickets: _prepare_dense(tickets, X, frame, largest, values, norms), n, cost)
     return Points(space, values, norms, space.terms(values, norms, np))

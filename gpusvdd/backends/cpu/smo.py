@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpusvdd.backends.cpu.jit import helper, inline, loop
+from gpusvdd.backends.cpu.threads import claimed
 from gpusvdd.backends.cpu.vector import (
     at,
     filled,
@@ -44,10 +45,10 @@ def _take_nearest(rows: Any, bins: Any, count: int, quota: int, histogram: Any, 
 
 
 @loop
-def select(first: int, last: int, live: Any, state: Any, summary: Any, work: Any) -> None:
+def select(tickets: Any, live: Any, state: Any, summary: Any, work: Any) -> None:
     starts, betas, gradients, lowers, uppers, linears, sets, sizes, steps = state
     width = sets.shape[1]
-    for slot in range(first, last):
+    for slot in claimed(at(tickets, 0)):
         problem = live[slot]
         start, n = starts[problem], starts[problem + 1] - starts[problem]
         beta, gradient, linear = at(betas, start), at(gradients, start), at(linears, start)
@@ -141,13 +142,13 @@ def _descend(gram: Any, stride: int, size: int, box: Any, work: Any, target: flo
 
 
 @loop
-def smo(first: int, last: int, live: Any, state: Any, grams: Any, limits: Any, moves: Any, work: Any, box: Any) -> None:
+def smo(tickets: Any, live: Any, state: Any, grams: Any, limits: Any, moves: Any, work: Any, box: Any) -> None:
     _, betas, gradients, lowers, uppers, _, sets, sizes, steps = state
     targets, max_steps = limits
     moved, changes, counts = moves
     width = sets.shape[1]
     beta, lower, upper, lines = at(box, 0), at(box, width), at(box, 2 * width), at(work, 0)
-    for slot in range(first, last):
+    for slot in claimed(at(tickets, 0)):
         problem = live[slot]
         members, size, gram = at(sets, problem * width), sizes[problem], at(grams, slot * width * width)
         # Only differences of gradients matter, and near zero float32 holds them best.

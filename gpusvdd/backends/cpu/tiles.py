@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import overload
 
 from gpusvdd.backends.cpu.jit import INLINE_OPTIONS, helper, inline, loop
-from gpusvdd.backends.cpu.threads import aligned, scratch, slice_count, spread
+from gpusvdd.backends.cpu.threads import claimed, aligned, scratch, slice_count, spread
 from gpusvdd.backends.cpu.vector import (
     PANEL_BYTES,
     PANEL_REGISTERS,
@@ -31,7 +31,7 @@ ROW_BLOCK = 1024  # Rows of x that share one staging of a chunk.
 CHUNK_BYTES = 24_000  # A staged chunk should stay in the first-level cache.
 LONGEST_CHUNK = 512  # An ending sums this many values in float32 at most.
 _NO_INDICES, _NO_STARTS = np.empty(0, np.int32), np.empty(0, np.int64)
-_NO_LIST = np.empty((1, 0), np.int32)
+_NO_LIST, _NO_COEFS, _ZERO = np.empty((1, 0), np.int32), np.empty((1, 0)), np.zeros(1, np.int64)
 
 
 class Selection(NamedTuple):
@@ -51,7 +51,7 @@ class Selection(NamedTuple):
 
     @classmethod
     def all_of(cls, points: Points) -> "Selection":
-        return cls(_NO_LIST, np.zeros(1, np.int64), np.array([len(points)], np.int64))
+        return cls(_NO_LIST, _ZERO, np.array([len(points)]))
 
 
 class _Rows(NamedTuple):
@@ -171,12 +171,11 @@ def fill(x: _Rows, position: int, count: int, form: int, panels: Any, terms: Any
 
 
 @loop
-def _sweep(tasks: Any, kind: Any, left: Any, right: Any, coefs: Any, ending: Any, staging: Any, work: Any) -> None:
-    first_task, last_task, slices = tasks
-    form, function, degree, chunk, staged = kind
+def _sweep(tickets: Any, kind: Any, left: Any, right: Any, coefs: Any, ending: Any, staging: Any, work: Any) -> None:
+    form, function, degree, chunk, staged, slices = kind
     terms, coef, pairs = at(work, 0), at(work, chunk), at(work, 2 * chunk)
     lanes = PANEL_REGISTERS * lanes_of(pairs)
-    for task in range(first_task, last_task):
+    for task in claimed(at(tickets, 0)):
         problem, part = task // slices, task % slices
         x, z = view(left[0], left[1], problem), view(right[0], right[1], problem)
         n, m = left[1][2][problem], right[1][2][problem]
@@ -216,15 +215,19 @@ def arrays_of(points: Points) -> tuple[Any, ...]:
     return points.cache["arrays"]  # type: ignore[no-any-return]
 
 
+@loop
+def _stage_all(arrays: Any, selection: Any, width: int, panels: Any) -> None:
+    stage(view(arrays, selection, np.intp(0)), np.intp(0), selection[2][0], width, at(panels, 0), width > 0)
+
+
 def _panels(z: Points, lanes: int) -> np.ndarray:
     """All of a dense `z`, staged once: a model meets many batches."""
     if "panels" not in z.cache:
-        count, columns = z.values.shape
-        padded = z.values.take(np.arange(-(-count // lanes) * lanes), axis=0, mode="clip")
-        panels = aligned(padded.size, padded.dtype)
-        panels.reshape(-1, columns, lanes)[:] = padded.reshape(-1, lanes, columns).swapaxes(1, 2)
+        width = -(-len(z) // lanes) * lanes
+        panels = aligned(width * z.values.shape[1], z.space.dtype)
+        _stage_all(arrays_of(z), tuple(Selection.all_of(z)), width, panels)
         z.cache["panels"] = panels
-    return z.cache["panels"]  # type: ignore[no-any-return]
+    return z.cache["panels"]
 
 
 def panel_lanes(dtype: Any) -> int:
@@ -236,25 +239,30 @@ def sweep(
     x: Points,
     z: Points,
     coefs: np.ndarray | None = None,
-    selections: tuple[Selection, Selection] | None = None,
+    x_rows: Selection | None = None,
+    z_rows: Selection | None = None,
+    divisible: bool = True,
 ) -> None:
-    """Feed `ending` every pair of rows: of all `x` and `z`, or of each problem's `selections`."""
+    """Feed `ending` every pair of rows: of all `x` and `z`, or of each problem's selection of them.
+
+    Unless `divisible`, one thread does all of a problem.
+    """
     space, columns = x.space, x.values.shape[1]
     dense, lanes = isinstance(x.values, np.ndarray), panel_lanes(space.dtype)
     chunk = min(LONGEST_CHUNK, lanes * max(1, CHUNK_BYTES // (columns * PANEL_BYTES)))
-    staged = _panels(z, lanes) if dense and selections is None else None
-    x_rows, z_rows = selections or (Selection.all_of(x), Selection.all_of(z))
-    pairs = int(x_rows.counts @ (z_rows.counts + lanes // 2))
-    cost = pairs * ((columns if dense else 3 * x.values.nnz / max(len(x), 1)) + 10) * 0.6 / lanes
+    staged = _panels(z, lanes) if dense and z_rows is None else None
+    x_rows, z_rows = x_rows or Selection.all_of(x), z_rows or Selection.all_of(z)
+    pairs = sum(n * (m + lanes // 2) for n, m in zip(x_rows.counts.tolist(), z_rows.counts.tolist(), strict=True))
+    cost = pairs * ((columns if dense else 3 * len(x.values.data) / max(len(x), 1)) + 12) * 0.55 / lanes
     problems = len(x_rows.counts)
-    slices = -(-slice_count(cost) // problems)
-    kind = space.form, space.function, space.degree, chunk, staged is not None
+    slices = -(-slice_count(cost) // problems) if divisible else 1
+    kind = space.form, space.function, space.degree, chunk, staged is not None, slices
     left, right = (arrays_of(x), tuple(x_rows)), (arrays_of(z), tuple(z_rows))
-    weights = np.empty((1, 0)) if coefs is None else coefs
+    weights = _NO_COEFS if coefs is None else coefs
 
-    def job(first: int, last: int) -> None:
+    def job(tickets: Any) -> None:
         staging = scratch("panels" if dense else "zeros", chunk * columns, space.dtype) if staged is None else staged
         work = scratch("tile", (2 + TILE_ROWS) * LONGEST_CHUNK, space.dtype)
-        _sweep((first, last, slices), kind, left, right, weights, ending, staging, work)
+        _sweep(tickets, kind, left, right, weights, ending, staging, work)
 
     spread(job, problems * slices, cost)

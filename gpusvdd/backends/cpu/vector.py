@@ -162,13 +162,17 @@ def _reduction(combine: Callable[..., Any]) -> Any:
 total, smallest, largest = _reduction(_add), _reduction(_minimum), _reduction(_maximum)
 
 
+def _read(context: Any, builder: Any, place: Any, vector: Vector) -> Any:
+    address = builder.bitcast(builder.gep(place[0], place[1:]), context.get_value_type(vector).as_pointer())
+    return builder.load(address, align=1)
+
+
 def _loader(size: int) -> Any:
     def typed(typing: Any, source: Any, offset: Any) -> Any:
         vector = Vector(source.dtype, 8 * size // source.dtype.bitwidth)
 
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            address = builder.bitcast(builder.gep(values[0], values[1:]), context.get_value_type(vector).as_pointer())
-            return builder.load(address, align=1)
+            return _read(context, builder, values, vector)
 
         return vector(source, types.intp), emit
 
@@ -176,6 +180,17 @@ def _loader(size: int) -> Any:
 
 
 load, load_panel = _loader(REGISTER_BYTES), _loader(PANEL_BYTES)
+
+
+@intrinsic
+def load_doubles(typing: Any, source: Any, offset: Any) -> Any:
+    """A register of float64 values, from floats of either width."""
+    narrow, wide = Vector(source.dtype, REGISTER_BYTES // 8), Vector(types.float64, REGISTER_BYTES // 8)
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.fpext(_read(context, builder, values, narrow), context.get_value_type(wide))
+
+    return wide(source, types.intp), emit
 
 
 @intrinsic

@@ -95,6 +95,9 @@ class CudaBackend(Backend):
     def to_host(self, array: Array) -> Array:
         return cupy.asnumpy(array)
 
+    def all_within(self, X: Array, limit: float) -> bool:
+        return not X.size or float(cupy.maximum(X.max(), -X.min())) < limit
+
     def moments(self, X: Array, weight: Array, centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         (n, d), across = X.shape, min(X.shape[1], THREADS)
         down, groups = THREADS // across, _blocks(d, across)
@@ -124,7 +127,8 @@ class CudaBackend(Backend):
         launch("rows.prepare", _real(space) + _raw(X), (_blocks(n * lanes),), THREADS, *arguments)
         return Points(space, values, norms, space.terms(values, norms, cupy))
 
-    def kernel_sum(self, x: Points, z: Points, coef: Array) -> Array:
+    def kernel_sum(self, x: Points, z: Points, coef: Array, only: Array | None = None) -> Array:
+        x = x if only is None else x[only]
         space, columns, tile, out = x.space, x.values.shape[1], TILE[x.space.dtype], cupy.empty(len(x))
         shared, chunks = (*_side(z), coef, columns, space.degree), _blocks(len(z), CHUNK)
         if chunks > 1 and len(x) < BUSY_BLOCKS * tile and chunks * len(x) <= 1 << 26 and chunks < 1 << 16:
