@@ -8,15 +8,20 @@
 
 constexpr int CHUNK = 1024;
 
-// sum_j coef[j] * term(K(x_i, z_j), i, j) over z_begin <= j < z_end, for the row that this thread reports.
-template <typename Term>
-__device__ __forceinline__ double row_sum(const Rows& x, const Rows& z, int z_begin, int z_end, const double* coef,
-                                          int columns, int degree, Term term) {
+template <typename T, int COUNT>
+struct Several {
+  T of[COUNT];
+};
+
+// The COUNT sums of coef[j] * terms(K(x_i, z_j), i, j) over z_begin <= j < z_end, for the row that this thread reports.
+template <int COUNT, typename Terms>
+__device__ __forceinline__ Several<double, COUNT> row_sums(const Rows& x, const Rows& z, int z_begin, int z_end,
+                                                           const double* coef, int columns, int degree, Terms terms) {
   __shared__ Staged staged;
   const int x_first = blockIdx.x * TILE;
-  double total = 0;
+  Several<double, COUNT> total = {};
   for (int chunk = z_begin; chunk < z_end; chunk += CHUNK) {
-    real partial[SPAN] = {};
+    real partial[SPAN][COUNT] = {};
     for (int z_first = chunk; z_first < min(chunk + CHUNK, z_end); z_first += TILE) {
       real pairs[SPAN][SPAN], weights[SPAN];
       pair_tile(staged, x, x_first, z_first > z_begin, z, z_first, coef, columns, pairs);
@@ -26,23 +31,29 @@ __device__ __forceinline__ double row_sum(const Rows& x, const Rows& z, int z_be
         const real own = staged.x_terms[x_place(i)];
 #pragma unroll
         for (int j = 0; j < SPAN; ++j) {
-          const real value = kernel_value(pairs[i][j] + own, degree);
-          partial[i] = fma(weights[j], term(value, x_first + x_place(i), z_first + z_place(j)), partial[i]);
+          const auto term = terms(kernel_value(pairs[i][j] + own, degree), x_first + x_place(i), z_first + z_place(j));
+#pragma unroll
+          for (int k = 0; k < COUNT; ++k) partial[i][k] = fma(weights[j], term.of[k], partial[i][k]);
         }
       }
     }
 #pragma unroll
     for (int i = 0; i < SPAN; ++i) {
-      const real sum = sum_over_lanes(partial[i], SIDE);
-      if (threadIdx.x % SIDE == i) total += sum;
+#pragma unroll
+      for (int k = 0; k < COUNT; ++k) {
+        const real sum = sum_over_lanes(partial[i][k], SIDE);
+        if (threadIdx.x % SIDE == i) total.of[k] += sum;
+      }
     }
   }
   return total;
 }
 
-struct Unchanged {
-  __device__ __forceinline__ real operator()(real value, int, int) const { return value; }
-};
+__device__ __forceinline__ double row_sum(const Rows& x, const Rows& z, int z_begin, int z_end, const double* coef,
+                                          int columns, int degree) {
+  auto unchanged = [](real value, int, int) { return Several<real, 1>{{value}}; };
+  return row_sums<1>(x, z, z_begin, z_end, coef, columns, degree, unchanged).of[0];
+}
 
 // Two blocks a multiprocessor hide each other's staging. Float64 functions need the registers of both.
 constexpr int RESIDENT = sizeof(real) == 4 ? 2 : 1;
@@ -56,7 +67,7 @@ kernel_sum(const real* x, const real* x_terms, int n, const real* z, const real*
            int columns, int degree, int share, double* out) {
   const int begin = blockIdx.y * share;
   const double total = row_sum(Rows{x, x_terms, nullptr, n}, Rows{z, z_terms, nullptr, m}, begin,
-                               begin + min(share, m - begin), coef, columns, degree, Unchanged{});
+                               begin + min(share, m - begin), coef, columns, degree);
   const int row = reported_row(blockIdx.x * TILE, n);
   if (row >= 0) out[index_t(blockIdx.y) * n + row] = total;
 }
@@ -80,8 +91,7 @@ update(const real* values, const real* terms, const index_t* starts, const index
   const int n = int(starts[live[blockIdx.y] + 1] - start), count = counts[blockIdx.y];
   if (blockIdx.x * TILE >= n) return;
   const double total = row_sum(Rows{values + start * columns, terms + start, nullptr, n},
-                               Rows{values, terms, moved + line, count}, 0, count, changes + line, columns, degree,
-                               Unchanged{});
+                               Rows{values, terms, moved + line, count}, 0, count, changes + line, columns, degree);
   const int row = reported_row(blockIdx.x * TILE, n);
   if (row >= 0) gradient[start + row] += total;
 }
@@ -89,20 +99,21 @@ update(const real* values, const real* terms, const index_t* starts, const index
 __device__ __forceinline__ float quick_log(float x) { return __log2f(x) * 0.69314718f; }
 __device__ __forceinline__ double quick_log(double x) { return log(x); }
 
-// entropy: out[i] = sum_j coef[j] ((1 + u) log(1 + u) - u), with u = scales[i] (offsets[j] + means[i] - K(x_i, z_j)).
+// entropy: out[0, i] = sum_j coef[j] ((1 + u) log(1 + u) - u) and out[1, i] = sum_j coef[j] u,
+// with u = scales[i] (offsets[j] - K(x_i, z_j)).
 //
-// Reads   as kernel_sum; offsets, means and scales are padded to whole tiles.
+// Reads   as kernel_sum; offsets and scales are padded to whole tiles.
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
 entropy(const real* x, const real* x_terms, int n, const real* z, const real* z_terms, int m, const double* coef,
-        int columns, int degree, const real* __restrict__ offsets, const real* __restrict__ means,
-        const real* __restrict__ scales, double* out) {
-  auto deficit = [=](real value, int i, int j) {
-    const real u = (means[i] - value + offsets[j]) * scales[i], ratio = fmax(1 + u, real(1e-30));
+        int columns, int degree, const real* __restrict__ offsets, const real* __restrict__ scales, double* out) {
+  auto terms = [=](real value, int i, int j) {
+    const real u = (offsets[j] - value) * scales[i], ratio = fmax(1 + u, real(1e-30));
     // The closed form cancels near u = 0, which is where the outermost rows are.
     const real series = u * u * fma(fma(u, real(1.0 / 12), real(-1.0 / 6)), u, real(0.5));
-    return fabs(u) < real(0.03) ? series : fma(ratio, quick_log(ratio), -u);
+    return Several<real, 2>{{fabs(u) < real(0.03) ? series : fma(ratio, quick_log(ratio), -u), u}};
   };
-  const double total = row_sum(Rows{x, x_terms, nullptr, n}, Rows{z, z_terms, nullptr, m}, 0, m, coef, columns, degree, deficit);
+  const Rows left{x, x_terms, nullptr, n}, right{z, z_terms, nullptr, m};
+  const auto total = row_sums<2>(left, right, 0, m, coef, columns, degree, terms);
   const int row = reported_row(blockIdx.x * TILE, n);
-  if (row >= 0) out[row] = total;
+  if (row >= 0) out[row] = total.of[0], out[index_t(n) + row] = total.of[1];
 }

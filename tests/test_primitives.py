@@ -79,10 +79,18 @@ def test_nearest(backend, arithmetic, rng):
 def test_entropy(backend, arithmetic, rng):
     case = Case(backend, arithmetic, rng, 150, 4)
     K, coef, offsets = case.K[:, :70], rng.random(70), rng.random(70) / 10
-    means, scales = K.max(axis=1) / 2, np.geomspace(1e-3, 1, 150) / abs(K).max(axis=1)
-    u = scales[:, None] * (offsets + means[:, None] - K)
-    found = backend.entropy(case.points, case.points[:70], *map(backend.asarray, (coef, offsets, means, scales)))
-    assert_allclose(backend.to_host(found), (xlogy(1 + u, 1 + u) - u) @ coef, rtol=2e-4)
+    scales = np.geomspace(1e-3, 0.9, 150) / abs(K).max(axis=1)
+    u = scales[:, None] * (offsets - K)
+    found = backend.entropy(case.points, case.points[:70], *map(backend.asarray, (coef, offsets, scales)))
+    assert_allclose(backend.to_host(found)[0], (xlogy(1 + u, 1 + u) - u) @ coef, rtol=2e-4)
+    assert_allclose(backend.to_host(found)[1], u @ coef, atol=1e-4)
+
+
+def test_self_sum(rng):
+    zeros, X, coef = np.zeros(2), rng.normal(size=(8700, 2)), rng.random(8700)
+    points = CPU.prepare(X, Space.of_distance(zeros, zeros + 1, SQUARED))
+    expected = reference.kernel(X[::29], X, gamma=np.log(2)) @ coef
+    assert_allclose(CPU.self_sum(points, coef)[::29], expected, rtol=3e-6)
 
 
 def batch_of(backend, case, rng, starts, width):

@@ -97,8 +97,11 @@ class Backend(Protocol):
     def nearest(self, x: Points, z: Points) -> tuple[Array, Array]:
         """For each row, the first `j` that maximises `pair(x_i, z_j) + term(z_j)`, and that maximum."""
 
-    def entropy(self, x: Points, z: Points, coef: Array, offsets: Array, means: Array, scales: Array) -> Array:
-        """`sum_j coef_j ((1 + u) log1p(u) - u)` in float64, with `u = scales_i (offsets_j + means_i - K(x_i, z_j))`."""
+    def entropy(self, x: Points, z: Points, coef: Array, offsets: Array, scales: Array) -> Array:
+        """(2, n) float64: the sums over `j` of `coef_j ((1 + u) log1p(u) - u)` and of `coef_j u`.
+
+        Here `u = scales_i (offsets_j - K(x_i, z_j))`.
+        """
 
     def select(self, batch: Batch, live: np.ndarray) -> np.ndarray:
         """Choose working sets: the last set's free rows (up to half), then the worst violators from both ends.

@@ -22,7 +22,7 @@ from gpusvdd.partitions.duplicates import Distinct
 from gpusvdd.partitions.piece import Piece, as_dense, join, row_numbers, take_rows
 from gpusvdd.solver.cascade import Cascade, last_pools, run_cascade
 from gpusvdd.solver.expansion import Expansion
-from gpusvdd.solver.pegasos import EPOCHS, Schedule, finish_by_pegasos
+from gpusvdd.solver.pegasos import EPOCHS, FEWEST_STEPS, Schedule, finish_by_pegasos
 from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import Problem, TwoClass
 from gpusvdd.solver.refine import refine
@@ -64,7 +64,7 @@ class CascadeSVC(Classifier):
     n_layers : how many times to merge in pairs. None is down to one part, or once before Pegasos.
     finish : "exact" refines against all rows, to the optimum. "pegasos" runs packed Pegasos from the mean of the last
         layer's models, for problems with too many support vectors for one solve. "none" solves the survivors alone.
-    pack_size, n_packs, draw : Pegasos's rows in a pack (at most 1024), its packs ("auto" is three epochs), and
+    pack_size, n_packs, draw : Pegasos's rows in a pack (at most 1024), its packs ("auto" is three epochs, and at least 8192 steps), and
         whether it draws from "all" rows or the cascade's "survivors".
     device, random_state, verbose : as in `SVDD`.
 
@@ -192,7 +192,9 @@ class CascadeSVC(Classifier):
             return refine(views, views.merge(last_pools, layers, plan, self.finish == "none"))
         schedules = []
         for problem, (rows, weight) in zip(problems, np.sum(views.gather(_sizes), axis=0).tolist(), strict=True):
-            packs = math.ceil(EPOCHS * rows / self.pack_size) if self.n_packs == "auto" else self.n_packs
+            packs = (
+                math.ceil(max(EPOCHS * rows, FEWEST_STEPS) / self.pack_size) if self.n_packs == "auto" else self.n_packs
+            )
             schedules.append(Schedule(problem, int(rows), weight, self.pack_size, packs, self.draw == "survivors"))
         return finish_by_pegasos(views, layers, schedules, plan.seed)
 

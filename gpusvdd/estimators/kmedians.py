@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,7 +21,7 @@ from gpusvdd.partitions.moments import moments
 from gpusvdd.partitions.piece import Piece, as_dense
 from gpusvdd.partitions.sampling import fetch_rows
 from gpusvdd.solver.grid import fenced_range
-from gpusvdd.solver.kmedians import Metric, cluster, random_centres, seed_centres
+from gpusvdd.solver.kmedians import Metric, assign, cluster, random_centres, seed_centres
 
 SAMPLE_ROWS, SAMPLE_PER_CLUSTER = 4096, 16
 FEW_CLUSTERS, RESTARTS = 64, 4
@@ -28,20 +29,16 @@ WIDEST = 60_000  # A squared distance between cells must fit 32 bits.
 Grid = tuple[np.ndarray, np.ndarray, int]
 
 
-def _merged_cells(piece: Piece, grid: Grid, weighted: bool) -> Piece:
+def _merged_cells(piece: Piece, grid: Grid, weighted: bool) -> Distinct:
     cells = Piece(piece.backend, piece.backend.to_cells(piece.X, *grid), piece.weight, piece.labels, piece.ids)
-    cells = Distinct(cells, always=not weighted).piece
-    return cells if weighted else cells.weighted(cells.backend.xp.ones(len(cells)))
+    distinct = Distinct(cells, always=not weighted)
+    if not weighted and distinct.piece is not cells:
+        distinct.piece = distinct.piece.weighted(cells.backend.xp.ones(len(distinct.piece)))
+    return distinct
 
 
-def _nearest_centres(backend: Backend, X: Array, grid: Grid, centres: np.ndarray, squared: bool) -> Array:
-    return backend.nearest_cell(backend.to_cells(X, *grid), backend.asarray(centres), grid[2], squared)[0].astype(
-        np.int32
-    )
-
-
-def _labels_of(piece: Piece, grid: Grid, centres: np.ndarray, squared: bool) -> np.ndarray:
-    return piece.backend.to_host(_nearest_centres(piece.backend, piece.X, grid, centres, squared))
+def _labels_of(cells: Distinct, centres: np.ndarray, metric: Metric) -> np.ndarray:
+    return cells.piece.backend.to_host(cells.per_row(assign(cells.piece, centres, metric)[0].astype(np.int32)))
 
 
 class GridKMedians(ClusterMixin, Estimator):
@@ -144,9 +141,10 @@ class GridKMedians(ClusterMixin, Estimator):
             )
 
             metric = Metric(int(self.n_cells), self.metric == "euclidean")
-            cells = training.parts.derive(_merged_cells, grid, bool(self.weighted))
-            cells = cells.kept_if_room(2 * training.rows * (training.columns + 24))
-            start = self._start(_merged_cells(sample, grid, bool(self.weighted)), metric, rng)
+            merged = training.parts.derive(_merged_cells, grid, bool(self.weighted))
+            merged = merged.kept_if_room(2 * training.rows * (training.columns + 40))
+            cells = merged.derive(attrgetter("piece"))
+            start = self._start(_merged_cells(sample, grid, bool(self.weighted)).piece, metric, rng)
             best = cluster(cells, start, metric, self.max_iter)
             if best.used < self.n_clusters:
                 warnings.warn(
@@ -158,7 +156,7 @@ class GridKMedians(ClusterMixin, Estimator):
             self._centres, self._squared = best.centres, metric.squared
             self.cost_, self.n_iter_, self.n_cells_kept_ = best.cost, best.iterations, sum(cells.gather(len))
             self.cluster_centers_ = low + (best.centres[:, : training.columns] + 0.5) * (high - low) / self.n_cells
-            self.labels_ = np.concatenate(training.parts.gather(_labels_of, grid, best.centres, metric.squared))
+            self.labels_ = np.concatenate(merged.gather(_labels_of, best.centres, metric))
         return self
 
     def _start(self, sample: Piece, metric: Metric, rng: np.random.Generator) -> np.ndarray:
@@ -179,7 +177,8 @@ class GridKMedians(ClusterMixin, Estimator):
         return min((cluster(InMemory(sample), s, metric, self.max_iter) for s in starts), key=lambda c: c.cost).centres
 
     def _cluster_numbers(self, backend: Backend, X: Array) -> Array:
-        return _nearest_centres(backend, X, self._grid, self._centres, self._squared)
+        cells, centres = backend.to_cells(X, *self._grid), backend.asarray(self._centres)
+        return backend.nearest_cell(cells, centres, self._grid[2], self._squared)[0].astype(np.int32)
 
     def predict(self, X: Any) -> Any:
         """(rows,): each row's nearest centre."""

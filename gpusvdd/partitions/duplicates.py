@@ -22,6 +22,9 @@ class Distinct:
         if len(rows) < (n if always or n <= SMALL else WORTH_A_COPY * n):
             self.piece = whole.take(rows).weighted(xp.bincount(self._first, whole.weight, n)[rows])
 
+    def __sizeof__(self) -> int:
+        return self.whole.__sizeof__()
+
     def per_row(self, values: Array) -> Array:
         """A value for each distinct row, as a value for each row of `whole`."""
         if self.piece is self.whole:

@@ -8,7 +8,6 @@ import numpy as np
 from gpusvdd.backends.space import Array, Space
 from gpusvdd.partitions import InMemory
 from gpusvdd.partitions.piece import Piece
-from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import Problem
 from gpusvdd.solver.refine import refine
@@ -29,17 +28,18 @@ def entropy_deficit(piece: Piece, space: Space, anchor_count: int | None, seed: 
     own[xp.searchsorted(piece.ids, anchors.ids)] = xp.minimum(coef, 1 / total if anchors is piece else 1 / count)
     rest = xp.maximum(1 - own, 1e-12)
 
-    z, diagonal = anchors.points(space), backend.diagonal(points)
+    # Distances are measured as 1 + u against K_ii + mean(K_jj), which takes no pass of its own to find. With
+    # f(u) = (1 + u) log1p(u) - u, the deficit is (mean(f(u)) - f(mean(u))) / (1 + mean(u)).
+    z = anchors.points(space)
     anchor_diagonal = backend.diagonal(z)
-    mean_diagonal = (anchor_diagonal * coef).sum()
-    mean_kernel = (Expansion(backend, space, anchors.X, coef)(points) - own * diagonal) / rest
-    shift = 0.0 if space.gaussian else own * (diagonal - mean_diagonal) / rest
-    mean_distance = diagonal + mean_diagonal - shift - 2 * mean_kernel
-    apart = mean_distance > 8 * space.error(0.0) * abs(diagonal)
-    scales = 2 * apart / xp.where(apart, mean_distance, 1.0)
-    offsets = xp.zeros(len(z)) if space.gaussian else (anchor_diagonal - mean_diagonal) / 2
-    terms = backend.entropy(points, z, coef, offsets, mean_kernel + shift / 2, scales)
-    return xp.maximum(terms - own, 0.0) / rest, math.log(max(count, 1))
+    mean_diagonal = 1.0 if space.gaussian else (anchor_diagonal * coef).sum()
+    scales = 2 / xp.maximum(backend.diagonal(points) + mean_diagonal, 1e-300)
+    terms, u = backend.entropy(points, z, coef, (anchor_diagonal - mean_diagonal) / 2, scales)
+    terms, u = (terms - own) / rest, (u + own) / rest
+    apart = 1 + u > 8 * space.error(0.0)
+    u = u * apart
+    at_mean = xp.where(abs(u) < 1e-4, u * u * (0.5 - u / 6), (1 + u) * xp.log1p(u) - u)
+    return apart * xp.maximum(terms - at_mean, 0.0) / (1 + u), math.log(max(count, 1))
 
 
 def outermost(piece: Piece, deficit: Array, problem: Problem, keep: float, tau: float | None = None) -> Array:

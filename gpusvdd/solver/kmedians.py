@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusvdd.backends import CPU
+from gpusvdd.backends.space import Array
 from gpusvdd.partitions import Partitions
 from gpusvdd.partitions.piece import Piece
 from gpusvdd.solver.progress import report
 
 MOST_CANDIDATES = 24
+MOST_MOVED = 0.7  # With a larger share of the centres moved, starting afresh is faster.
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Clustering:
 
 def seed_centres(sample: Piece, count: int, metric: Metric, rng: np.random.Generator) -> np.ndarray:
     """Greedy k-means++: of several cells drawn by squared distance, take the one that lowers the total most."""
-    points, n = CPU.cell_points(sample.X, metric.n_cells, metric.squared), len(sample)
+    points, n = CPU.cell_points(sample.X, metric.n_cells, squared=True), len(sample)
     costs = np.full(n + 64, np.inf, points.space.dtype)
     tries, chosen = min(MOST_CANDIDATES, 2 + 4 * int(math.log(count))), [int(sample.draw(1, rng)[0])]
     for number in range(1, count):
@@ -56,10 +58,45 @@ def random_centres(sample: Piece, count: int, rng: np.random.Generator) -> np.nd
     return sample.X[np.resize(rng.permutation(len(sample)), count)]
 
 
+def assign(cells: Piece, centres: np.ndarray, metric: Metric) -> tuple[Array, Array, Array]:
+    """Each cell's nearest centre, its cost, and the clusters' histograms.
+
+    The piece remembers the last answer, so that most cells need meet only the centres that have moved since.
+    """
+    backend, xp = cells.backend, cells.backend.xp
+
+    def nearest(X: Array, among: np.ndarray) -> tuple[Array, Array]:
+        return backend.nearest_cell(X, backend.asarray(among), metric.n_cells, metric.squared)
+
+    def counted(rows: Array | slice, groups: Array) -> Array:
+        return backend.histograms(cells.X[rows], cells.weight[rows], groups[rows], len(centres), metric.n_cells)
+
+    last = cells.notes.get("assignment")
+    has_moved = np.ones(len(centres), bool) if last is None else (last[0] != centres).any(axis=1)
+    if last is None or has_moved.mean() > MOST_MOVED:
+        groups, costs = nearest(cells.X, centres)
+        histograms = counted(slice(None), groups)
+    elif has_moved.any():
+        _, old_groups, old_costs, histograms = last
+        groups, costs = nearest(cells.X, centres[has_moved])
+        groups = backend.asarray(np.flatnonzero(has_moved))[groups]
+        worse = (costs > old_costs) | ((costs == old_costs) & (groups > old_groups))
+        groups, costs = xp.where(worse, old_groups, groups), xp.minimum(costs, old_costs)
+        lost = xp.flatnonzero(worse & backend.asarray(has_moved)[old_groups])
+        groups[lost], costs[lost] = nearest(cells.X[lost], centres)
+        switched = xp.flatnonzero(groups != old_groups)
+        histograms = histograms + counted(switched, groups)
+        histograms -= counted(switched, old_groups)
+    else:
+        return last[1:]
+    cells.notes = {"assignment": (centres, groups, costs, histograms)}
+    return groups, costs, histograms
+
+
 def _tally(cells: Piece, centres: np.ndarray, metric: Metric) -> Tally:
     backend, xp = cells.backend, cells.backend.xp
-    groups, costs = backend.nearest_cell(cells.X, backend.asarray(centres), metric.n_cells, metric.squared)
-    histograms = backend.to_host(backend.histograms(cells.X, cells.weight, groups, len(centres), metric.n_cells))
+    _, costs, histograms = assign(cells, centres, metric)
+    histograms = backend.to_host(histograms)
     empty = int((histograms[:, 0].sum(axis=1) == 0).sum())
     far = xp.argsort(-costs)[:empty] if empty else xp.zeros(0, np.int64)
     total = float(((xp.sqrt(costs) if metric.squared else costs) * cells.weight).sum())

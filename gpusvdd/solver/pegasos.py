@@ -21,7 +21,7 @@ from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import Problem
 from gpusvdd.solver.progress import report
 
-EPOCHS = 3
+EPOCHS, FEWEST_STEPS = 3, 8192
 ROUND_DRAWS = 1 << 17  # Rows drawn at once, which is all that the merging worker holds besides the model.
 
 

@@ -19,8 +19,7 @@ def _new_name() -> str:
 
 def boundary_level(highest: float, lowest: float) -> float:
     """The gradient on the boundary. Either end is infinite when no coefficient can move its way."""
-    ends = [end for end in (highest, lowest) if math.isfinite(end)]
-    return sum(ends) / max(len(ends), 1)
+    return highest if math.isinf(lowest) else lowest if math.isinf(highest) else (highest + lowest) / 2
 
 
 @dataclass(eq=False)
@@ -52,8 +51,8 @@ class Pool:
 
     @property
     def gap(self) -> float:
-        """The KKT gap, rounding included, in the units of the problem's `tol`. Rows all at the origin are exact."""
-        return max(self.highest - self.lowest + self.noise * (self.reach > 0), 0.0) / self.scale
+        """The KKT gap, rounding included, in the units of the problem's `tol`. One distinct row is exact."""
+        return max(self.highest - self.lowest + self.noise * (self.reach > 0 and len(self.piece) > 1), 0.0) / self.scale
 
     @property
     def inside(self) -> float:
@@ -74,6 +73,8 @@ class Pool:
 
     def kernel_sums(self) -> Array:
         """`K beta`"""
+        if not bool(self.beta.any()):
+            return self.beta * 0.0
         xp, model, points = self.piece.backend.xp, self.expansion(), self.piece.points(self.space)
         if len(model.z) < MANY_TERMS:
             return model(points)

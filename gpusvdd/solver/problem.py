@@ -10,6 +10,7 @@ rows, and how large a gap counts as closed.
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from gpusvdd.backends.space import Array, Space
 from gpusvdd.partitions.piece import Piece
@@ -20,6 +21,7 @@ class Problem(ABC):
     bound: float  # The box's size for a row of weight 1.
     tol: float
     max_steps: float = math.inf
+    busy_share: ClassVar[float] = 0.0  # Of the rows, how many a solve can be expected to move.
 
     @abstractmethod
     def box(self, piece: Piece) -> tuple[Array, Array]: ...
@@ -68,6 +70,7 @@ class TwoClass(Problem):
     """C-SVC with `b = y alpha`, where `y` is +1 for the class `positive` and -1 for the other."""
 
     positive: int
+    busy_share: ClassVar[float] = 0.15
 
     def box(self, piece: Piece) -> tuple[Array, Array]:
         size = piece.weight * self.bound

@@ -7,6 +7,10 @@ from contextvars import ContextVar
 _listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("gpusvdd_progress", default=None)
 
 
+def is_shown() -> bool:
+    return _listener.get() is not None
+
+
 def report(stage: str, done: float) -> None:
     """Say that `stage` is `done` of the way through, from 0 to 1."""
     if listener := _listener.get():

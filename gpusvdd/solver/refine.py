@@ -14,6 +14,7 @@ from gpusvdd.solver.progress import report
 from gpusvdd.solver.smo import solve_pools
 
 NEAR_MISS = 0.005  # Rows this close to violating, relative to the problem's scale, join the pool too.
+COSTLY_SCAN, PROBE = 5e8, 256  # Kernel values, and rows.
 FEWEST = 1024  # A round may always add this many rows, and otherwise at most doubles the pool.
 
 
@@ -82,20 +83,26 @@ def _scan(piece: Piece, boundary: Boundary) -> Suspects:
         places = xp.minimum(xp.searchsorted(piece.ids, boundary.ids), len(piece) - 1)
         wanted[places[piece.ids[places] == boundary.ids]] = False
     rows, one_class = xp.flatnonzero(wanted), isinstance(problem, OneClass)
-    gradient = model.exact_below(boundary.rise_below if one_class else math.inf, piece.X, points, rows)
+    level = boundary.rise_below
+    if course and len(rows) > 4 * boundary.limit and len(rows) * len(model.z) > COSTLY_SCAN:
+        # A rough model has far more violators than a round takes, and only those taken need exact sums.
+        probe = xp.sort(model(points, rows[:: len(rows) // PROBE]))
+        level = min(level, float(probe[len(probe) * boundary.limit // len(rows) + 2]) * (1 + 1e-9) + 1e-300)
+    gradient = model.exact_below(level if one_class else math.inf, piece.X, points, rows)
     if course:
         floors = xp.zeros(len(piece)) if floors is None else floors
         floors[rows] = gradient + travelled
         piece.notes = {course: floors}
     else:
         gradient += problem.linear(piece, model.space)[rows]
-    violation = boundary.rise_below - gradient
+    violation = level - gradient
     if not one_class:
         violation = xp.where(problem.box(piece)[1][rows] > 0, violation, gradient - boundary.fall_above)
     found = xp.flatnonzero(violation > 0)
     if len(found) > boundary.limit:
         found = found[xp.argsort(-violation[found])[: boundary.limit]]
-    return Suspects(piece.take(rows[found]), gradient[found], violation[found], float(points.norms.max()))
+    violation = violation[found] + (boundary.rise_below - level)
+    return Suspects(piece.take(rows[found]), gradient[found], violation, float(points.norms.max()))
 
 
 def _scan_part(pieces: list[Piece], boundaries: list[Boundary | None]) -> list[Suspects | None]:

@@ -67,17 +67,19 @@ def first_pools(problems: list[Problem], pieces: list[Piece], space: Space, seed
         rough = [replace(problems[index], tol=SAMPLE_TOL, max_steps=math.inf) for index in large]
         samples = [pieces[index].sample(len(pieces[index]) // SHRINK, np.random.default_rng(seed)) for index in large]
         solved = solve(rough, samples, space, seed)
-        models = {index: pool.expansion() for index, pool in zip(large, solved, strict=True)}
+        models = dict(zip(large, solved, strict=True))
     pools = []
     for index, (problem, piece) in enumerate(zip(problems, pieces, strict=True)):
         xp, rng = piece.backend.xp, np.random.default_rng(seed)
         if not isinstance(problem, OneClass):
+            # A start from a sample gains two-class problems too little to be worth its code.
             pools.append(Pool(problem, space, piece, xp.zeros(len(piece)), complete=True))
-            continue
-        if index not in models:
+        elif index in models:
+            pools.append(_ranked_pool(problem, piece, models[index].expansion(), rng))
+        else:
             few = piece.take(piece.draw(DENSITY_ROWS, rng))
-            models[index] = Expansion(piece.backend, space, few.X, xp.full(DENSITY_ROWS, 1 / DENSITY_ROWS))
-        pools.append(_ranked_pool(problem, piece, models[index], rng))
+            density = Expansion(piece.backend, space, few.X, xp.full(DENSITY_ROWS, 1 / DENSITY_ROWS))
+            pools.append(_ranked_pool(problem, piece, density, rng))
     return pools
 
 

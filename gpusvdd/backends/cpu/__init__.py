@@ -11,7 +11,7 @@ from gpusvdd.backends.cpu import endings, lof, pegasos, rows, smo
 from gpusvdd.backends.cpu.threads import aligned, forget_thread_limit, scratch, spread
 from gpusvdd.backends.cpu.tiles import Selection, panel_lanes, sweep
 from gpusvdd.backends.protocol import Backend, Batch, Moves
-from gpusvdd.backends.space import ABSOLUTE, SQUARED, Array, Points, Space
+from gpusvdd.backends.space import ABSOLUTE, DOT, Array, Points, Space
 
 
 MIRROR_BLOCK = 1024  # Rows whose terms are added in the tiles' own precision.
@@ -25,7 +25,7 @@ def _state(batch: Batch) -> tuple[np.ndarray, ...]:
 class CpuBackend(Backend):
     name = "cpu"
     xp = np
-    working_set = 512
+    working_set = 1024
     batch_limit = 32
 
     all_within = staticmethod(rows.all_within)
@@ -86,21 +86,21 @@ class CpuBackend(Backend):
         sweep(found, x, z)
         return found
 
-    def entropy(self, x: Points, z: Points, coef: Array, offsets: Array, means: Array, scales: Array) -> Array:
-        dtype, out = x.space.dtype, np.zeros(len(x))
+    def entropy(self, x: Points, z: Points, coef: Array, offsets: Array, scales: Array) -> Array:
+        dtype, out = x.space.dtype, np.zeros((2, len(x)))
         padded = np.pad(offsets, (0, panel_lanes(dtype))).astype(dtype)
-        sweep(endings.Entropy(out, padded, means.astype(dtype), scales.astype(dtype)), x, z, coef.reshape(1, -1))
+        sweep(endings.Entropy(out, padded, scales.astype(dtype)), x, z, coef.reshape(1, -1))
         return out
 
     def select(self, batch: Batch, live: np.ndarray) -> np.ndarray:
         summary, state = np.empty((len(live), 4)), _state(batch)
         longest = int((batch.starts[1:] - batch.starts[:-1]).max())
-        room = 5 * longest + smo.BINS + self.working_set
+        room = longest + smo.UNWANTED + 1
 
         def job(tickets: Any) -> None:
             smo.select(tickets, live, state, summary, scratch("select", room, "int32"))
 
-        spread(job, len(live), 5 * longest * len(live))
+        spread(job, len(live), 2 * longest * len(live))
         return summary
 
     def gram(self, batch: Batch, live: np.ndarray) -> Array:
@@ -142,9 +142,11 @@ class CpuBackend(Backend):
     def cell_points(self, cells: np.ndarray, n_cells: int, squared: bool) -> Points:
         """Cells as rows for the tiles, in a type that holds every distance exactly."""
         d = cells.shape[1]
-        dtype = "float32" if d * n_cells ** (1 + squared) < 2**24 else "float64"
-        space = Space.of_distance(np.zeros(d), np.ones(d), SQUARED if squared else ABSOLUTE, dtype)
-        return Points(space, cells.astype(dtype), np.zeros(len(cells)), np.zeros(len(cells), dtype))
+        dtype = "float32" if d * n_cells ** (1 + squared) < 2**23 else "float64"
+        space = Space.of_distance(np.zeros(d), np.ones(d), DOT if squared else ABSOLUTE, dtype)
+        values = cells.astype(dtype)
+        norms = np.einsum("ij,ij->i", values, values)
+        return Points(space, values, norms, space.terms(values, norms, np))
 
     def nearest_cell(self, cells: Array, centres: Array, n_cells: int, squared: bool) -> tuple[Array, Array]:
         if not squared and byte_cells.fits_in_shorts(centres, n_cells):
@@ -152,14 +154,16 @@ class CpuBackend(Backend):
         where, cost, step = np.empty(len(cells), np.int64), np.empty(len(cells)), 1 + (1 << 22) // cells.shape[1]
         z = self.cell_points(centres, n_cells, squared)
         for part in (slice(start, start + step) for start in range(0, len(cells), step)):
-            where[part], cost[part] = self.nearest(self.cell_points(cells[part], n_cells, squared), z)
+            x = self.cell_points(cells[part], n_cells, squared)
+            where[part], peak = self.nearest(x, z)
+            cost[part] = (peak + x.terms) * (1 + squared)
         return where, np.abs(cost)
 
     def seed_costs(self, candidates: Points, x: Points, weight: Array, costs: Array, commit: bool) -> Array:
-        """For each candidate, `sum_i weight_i min(costs_i, distance_i^2)`; with `commit`, `costs` takes the minima.
+        """For each candidate, `sum_i weight_i min(costs_i, distance_i^2 / 2)`; with `commit`, `costs` takes the minima.
 
         `costs` has the rows' type and room for a panel more. Seeding works on a small sample, so no GPU twin exists.
         """
         out = np.zeros(len(candidates))
-        sweep(endings.SeedCost(out, costs, x.space.form == SQUARED, commit), candidates, x, weight.reshape(1, -1))
+        sweep(endings.SeedCost(out, costs, commit), candidates, x, weight.reshape(1, -1))
         return out

@@ -90,39 +90,39 @@ class Nearest(NamedTuple):
 
 
 class Entropy(NamedTuple):
-    """Adds the entropy deficit's terms to `out[row]`. `offsets` is padded to whole panels."""
+    """Adds the entropy's two sums to `out[:, row]`. `offsets` is padded to whole panels."""
 
     out: np.ndarray
     offsets: np.ndarray
-    means: np.ndarray
     scales: np.ndarray
 
     def finish(self, line: Line) -> None:
-        offsets, mean, scale = at(self.offsets, line.start), at(self.means, line.row)[0], at(self.scales, line.row)[0]
-        running = filled(load(line.pairs, 0), 0.0)
-        for j in range(0, line.width, lanes_of(line.pairs)):
-            value = kernel(load(line.pairs, j) + line.term, line.function, line.degree)
-            u = (mean - value + load(offsets, j)) * scale
+        offsets, scale = at(self.offsets, line.start), at(self.scales, line.row)[0]
+        terms = shifts = filled(load_panel(line.pairs, 0), 0.0)
+        for j in range(0, line.width, PANEL_REGISTERS * lanes_of(line.pairs)):
+            value = kernel(load_panel(line.pairs, j) + line.term, line.function, line.degree)
+            u, coef = (load_panel(offsets, j) - value) * scale, load_panel(line.coef, j)
             ratio = maximum(1.0 + u, 1e-30)
             # The closed form cancels near u = 0, which is where the outermost rows are.
-            series = u * u * fma(fma(u, 1 / 12, -1 / 6), u, 0.5)
-            running = fma(if_less(absolute(u), 0.03, series, ratio * log(ratio) - u), load(line.coef, j), running)
-        at(self.out, line.row)[0] += total(running)
+            small = if_less(absolute(u), 1e-12, 0.0, u)  # Its square would be a slow, denormal number.
+            series = small * small * fma(fma(u, 1 / 12, -1 / 6), u, 0.5)
+            terms = fma(if_less(absolute(u), 0.03, series, ratio * log(ratio) - u), coef, terms)
+            shifts = fma(u, coef, shifts)
+        at(self.out, line.row)[0] += total(terms)
+        at(self.out, line.row)[self.out.shape[1]] += total(shifts)
 
 
 class SeedCost(NamedTuple):
-    """Adds `sum_j coef_j min(costs_j, distance^2)` to `out[row]`; with `commit`, those minima replace `costs`."""
+    """Adds `sum_j coef_j min(costs_j, distance^2 / 2)` to `out[row]`; with `commit`, those minima replace `costs`."""
 
     out: np.ndarray
     costs: np.ndarray
-    is_squared: bool
     commit: bool
 
     def finish(self, line: Line) -> None:
         costs, running = at(self.costs, line.start), filled(load(line.pairs, 0), 0.0)
         for j in range(0, line.width, lanes_of(line.pairs)):
-            pair = load(line.pairs, j)
-            cost = minimum(absolute(pair) if self.is_squared else pair * pair, load(costs, j))
+            cost = minimum(absolute(load(line.pairs, j) + line.term), load(costs, j))
             running = fma(cost, load(line.coef, j), running)
             if self.commit:
                 store(costs, j, cost)

@@ -22,7 +22,7 @@ _EXP2_32 = (
 )
 _EXP2_64 = tuple(LN2**k / math.factorial(k) for k in range(13, -1, -1))
 # log(m) = 2 atanh(s) with s = (m - 1) / (m + 1), as a series in s^2.
-_ATANH_32, _ATANH_64 = (tuple(2 / (2 * k + 1) for k in range(terms - 1, -1, -1)) for terms in (4, 10))
+_ATANH_32, _ATANH_64 = (tuple(2 / (2 * k + 1) for k in range(terms - 1, -1, -1)) for terms in (3, 10))
 
 
 def exp2(t: Any) -> Any:

@@ -19,77 +19,90 @@ from gpusvdd.backends.cpu.vector import (
     minimum,
     smallest,
     store,
+    total,
 )
 
 BINS = 256
+UNWANTED = 2 * BINS  # Other codes are side * BINS + bin.
 
 
 @helper
-def _take_nearest(rows: Any, bins: Any, count: int, quota: int, histogram: Any, out: Any) -> int:
-    """Write the `quota` rows of lowest bin to `out`, and return how many there were."""
-    for k in range(BINS):
-        histogram[k] = 0
-    for k in range(count):
-        histogram[bins[k]] += 1
-    edge, spare = 0, quota
-    while edge < BINS and histogram[edge] <= spare:
-        spare -= histogram[edge]
+def _extremes(vectors: Any, n: int, out: Any) -> None:
+    """The highest gradient that can fall, the lowest that can rise, and `b'Kb`."""
+    beta, gradient, lower, upper, linear = vectors
+    energies, whole = filled(load(beta, 0), 0.0), n - n % lanes_of(beta)
+    highs, lows = energies - np.inf, energies + np.inf
+    for i in range(0, whole, lanes_of(beta)):
+        b, g = load(beta, i), load(gradient, i)
+        highs = if_less(load(lower, i), b, maximum(g, highs), highs)
+        lows = if_less(b, load(upper, i), minimum(g, lows), lows)
+        energies = fma(b, g - load(linear, i), energies)
+    out[0], out[1], out[2] = largest(highs), smallest(lows), total(energies)
+    for i in range(whole, n):
+        out[0] = gradient[i] if beta[i] > lower[i] and gradient[i] > out[0] else out[0]
+        out[1] = gradient[i] if beta[i] < upper[i] and gradient[i] < out[1] else out[1]
+        out[2] += beta[i] * (gradient[i] - linear[i])
+
+
+@inline
+def _edge(histogram: Any, quota: int) -> tuple[int, int]:
+    """The first bin that does not fit in `quota` whole, and how many of its rows do."""
+    edge = 0
+    while edge < BINS and histogram[edge] <= quota:
+        quota -= histogram[edge]
         edge += 1
-    taken = 0
-    for k in range(count):
-        if bins[k] < edge or (bins[k] == edge and spare > 0):
-            spare -= bins[k] == edge
-            out[taken] = rows[k]
-            taken += 1
-    return taken
+    return edge, quota
 
 
 @loop
 def select(tickets: Any, live: Any, state: Any, summary: Any, work: Any) -> None:
     starts, betas, gradients, lowers, uppers, linears, sets, sizes, steps = state
-    width = sets.shape[1]
+    width, histogram, codes = sets.shape[1], at(work, 0), at(work, UNWANTED + 1)
     for slot in claimed(at(tickets, 0)):
         problem = live[slot]
-        start, n = starts[problem], starts[problem + 1] - starts[problem]
-        beta, gradient, linear = at(betas, start), at(gradients, start), at(linears, start)
-        lower, upper, members = at(lowers, start), at(uppers, start), at(sets, problem * width)
-        highest, lowest, energy = -np.inf, np.inf, 0.0
-        for i in range(n):
-            highest = max(highest, gradient[i] if beta[i] > lower[i] else -np.inf)
-            lowest = min(lowest, gradient[i] if beta[i] < upper[i] else np.inf)
-            energy += beta[i] * (gradient[i] - linear[i])
-        line = at(summary, 4 * slot)
-        line[0], line[1], line[2], line[3] = highest, lowest, energy, steps[problem]
+        start, n, line = starts[problem], starts[problem + 1] - starts[problem], at(summary, 4 * slot)
+        beta, gradient, lower, upper = at(betas, start), at(gradients, start), at(lowers, start), at(uppers, start)
+        _extremes((beta, gradient, lower, upper, at(linears, start)), n, line)
+        highest, lowest, line[3] = line[0], line[1], steps[problem]
         if not 0 < highest - lowest < np.inf:
             continue
 
-        kept, histogram = at(work, 0), at(work, 5 * n)
-        rising, rising_bins, falling, falling_bins = at(work, n), at(work, 2 * n), at(work, 3 * n), at(work, 4 * n)
-        for i in range(n):
-            kept[i] = 0
-        size = 0
-        for k in range(sizes[problem]):
-            i = members[sizes[problem] - 1 - k] - start
-            if size < width // 2 and lower[i] < beta[i] < upper[i]:
-                kept[i], histogram[size] = 1, start + i
-                size += 1
-        for k in range(size):
-            members[k] = histogram[size - 1 - k]
-
         # A row's bin is its distance from its own end, up to twice the gap. Bin 0 is the end itself.
-        unit, risers, fallers = (BINS - 2) / (2 * (highest - lowest)), 0, 0
+        unit = (BINS - 2) / (2 * (highest - lowest))
         for i in range(n):
-            up = (gradient[i] - lowest) * unit if beta[i] < upper[i] else np.inf
-            down = (highest - gradient[i]) * unit if beta[i] > lower[i] else np.inf
-            distance = min(min(up, down), BINS)
-            wanted, place = (distance < BINS - 2) & (kept[i] == 0), np.int32(distance) + (distance > 0)
-            rising[risers], rising_bins[risers] = start + i, place
-            falling[fallers], falling_bins[fallers] = start + i, place
-            risers += wanted & (up <= down)
-            fallers += wanted & (up > down)
-        room = width - size
-        size += _take_nearest(rising, rising_bins, risers, max(room // 2, room - fallers), histogram, at(members, size))
-        size += _take_nearest(falling, falling_bins, fallers, width - size, histogram, at(members, size))
+            up, down = (gradient[i] - lowest) * unit, (highest - gradient[i]) * unit
+            up, down = up if beta[i] < upper[i] else np.inf, down if beta[i] > lower[i] else np.inf
+            code = (down + BINS if down > 0 else BINS - 1.0) if up > down else (up if up > 0 else -1.0)
+            codes[i] = np.int32(code + 1 if (up < BINS - 2) | (down < BINS - 2) else UNWANTED)
+
+        members, free = at(sets, problem * width), 0
+        for k in range(sizes[problem]):
+            i, members[free] = members[k] - start, members[k]
+            free += (lower[i] < beta[i]) & (beta[i] < upper[i])
+        size = min(free, width // 2)
+        for k in range(size):
+            members[k] = members[free - size + k]
+            codes[members[k] - start] = UNWANTED
+
+        for k in range(UNWANTED + 1):
+            histogram[k] = 0
+        for i in range(n):
+            histogram[codes[i]] += 1
+        risers, room = 0, width - size
+        for k in range(BINS):
+            risers += histogram[k]
+        rising = min(risers, max(room // 2, room - (n - risers - histogram[UNWANTED])))
+        # From here on, the histogram says how many more rows each code may bring.
+        for side, quota in ((0, rising), (BINS, room - rising)):
+            edge, spare = _edge(at(histogram, side), quota)
+            for k in range(edge, BINS):
+                histogram[side + k] = spare if k == edge else 0
+        histogram[UNWANTED] = 0
+        for i in range(n):
+            if histogram[codes[i]]:
+                histogram[codes[i]] -= 1
+                members[size] = start + i
+                size += 1
         sizes[problem] = size
 
 

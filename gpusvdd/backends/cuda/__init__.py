@@ -168,9 +168,9 @@ class CudaBackend(Backend):
         launch("pairs.nearest", _tiled(x.space), grid, THREADS, *_side(x), *_side(z), x.values.shape[1], where, peak)
         return where, peak
 
-    def entropy(self, x: Points, z: Points, coef: Array, offsets: Array, means: Array, scales: Array) -> Array:
-        space, tile, out = x.space, TILE[x.space.dtype], cupy.empty(len(x))
-        padded = (cupy.concatenate([line, cupy.zeros(tile)]).astype(space.dtype) for line in (offsets, means, scales))
+    def entropy(self, x: Points, z: Points, coef: Array, offsets: Array, scales: Array) -> Array:
+        space, tile, out = x.space, TILE[x.space.dtype], cupy.empty((2, len(x)))
+        padded = (cupy.concatenate([line, cupy.zeros(tile)]).astype(space.dtype) for line in (offsets, scales))
         arguments = *_side(x), *_side(z), coef, x.values.shape[1], space.degree, *padded, out
         launch("sums.entropy", _tiled(space), (_blocks(len(x), tile),), THREADS, *arguments)
         return out
