@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import sklearn
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import gpusvdd
 from gpusvdd import SVDD
+from gpusvdd.backends import choose
 from tests.conftest import HAS_GPU, emulated
 from tests.estimators import every_estimator, outputs, table
 
@@ -119,6 +121,18 @@ def test_data_stays_on_the_device_and_an_outer_step_waits_once():
         counters.reset()
         SVDD(0.01, tol=5e-5).fit(X)
         assert counters.round_trips - trips <= abs(counters.kernels["select_sets"] - steps) + 30
+
+
+def test_large_and_sparse_arrays_are_uploaded_in_slices(cuda, monkeypatch):
+    monkeypatch.setattr("gpusvdd.backends.cuda.UPLOAD_VALUES", 50)
+    X = table(103)[0].astype(np.float32)
+    for given in (np.asfortranarray(X), sparse.csr_array(X)):
+        assert_allclose(choose(cuda).asarray(given, np.float64).get(), X)
+
+
+def test_rmms_out_of_memory_error_is_recognised(cuda):
+    with pytest.raises(MemoryError, match="cuda:0 ran out of memory"), choose(cuda).activate():
+        raise MemoryError("std::bad_alloc: out_of_memory")
 
 
 def test_a_launch_refuses_the_wrong_type(cuda):

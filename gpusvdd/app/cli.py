@@ -118,7 +118,7 @@ def info(model: Annotated[str | None, Argument(metavar="[MODEL]", help="A model 
 
 @app.command()
 def demo(out: Annotated[Path | None, Option(metavar="DIR", help="Write pictures here.")] = None) -> None:
-    """Fit two data sets beside scikit-learn."""
+    """Fit a few data sets beside scikit-learn."""
     from gpusvdd.app import demo
 
     demo.run(out)

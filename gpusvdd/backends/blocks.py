@@ -23,7 +23,7 @@ class BlockBackend(CpuBackend):
             raise ValueError(f"The kernel must give finite values of shape {len(x), len(z)}; got shape {block.shape}.")
         return block
 
-    def prepare(self, X: Array, space: Space) -> Points:  # type: ignore[override]
+    def prepare(self, X: Array, space: Space) -> Points:
         return Points(space, X.astype(np.int64), np.zeros(len(X)), np.zeros(len(X)))
 
     def diagonal(self, points: Points) -> Array:

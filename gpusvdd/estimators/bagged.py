@@ -5,8 +5,6 @@ import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import numpy as np
-
 from gpusvdd.backends.space import Space
 from gpusvdd.estimators.one_class import Solution, fetch_solution
 from gpusvdd.estimators.parameters import AUTO, Rule, one_of, whole

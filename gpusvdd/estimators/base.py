@@ -38,7 +38,7 @@ class Estimator(BaseEstimator):
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as they came, as scikit-learn asks."""
-        vars(self).update({name: value for name, value in arguments.items() if name != "self"})
+        self.__dict__.update({name: value for name, value in arguments.items() if name != "self"})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -89,8 +89,8 @@ class Estimator(BaseEstimator):
                 self._cache: dict[Any, Any] = {}
                 yield training
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _check_fitted(self) -> None:
@@ -100,8 +100,7 @@ class Estimator(BaseEstimator):
     def _matrix_to_score(self, X: Any, min_rows: int) -> Array:
         matrix, fitted_names = inputs.as_matrix(X, min_rows), getattr(self, "feature_names_in_", None)
         names = inputs.column_names(X)
-        same_names = names is fitted_names or np.array_equal(names, fitted_names)  # type: ignore[arg-type]
-        if not same_names or matrix.shape[1] != self.n_features_in_:
+        if not inputs.same_names(names, fitted_names) or matrix.shape[1] != self.n_features_in_:
             inputs.check_same_columns(names, fitted_names)
             self._compare_columns(X, matrix, names)
         return matrix
@@ -155,7 +154,7 @@ class Estimator(BaseEstimator):
 
     def _by_rows_sample(self, function: RowFunction) -> np.ndarray:
         """The result for one made-up row, which shows the type and shape of any result."""
-        return function(CPU, np.zeros((1, self.n_features_in_)))  # type: ignore[no-any-return]
+        return function(CPU, np.zeros((1, self.n_features_in_)))
 
     def _keeps_sparse(self, backend: Backend) -> bool:
         return False

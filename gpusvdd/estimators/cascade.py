@@ -64,8 +64,8 @@ class CascadeSVC(Classifier):
     n_layers : how many times to merge in pairs. None is down to one part, or once before Pegasos.
     finish : "exact" refines against all rows, to the optimum. "pegasos" runs packed Pegasos from the mean of the last
         layer's models, for problems with too many support vectors for one solve. "none" solves the survivors alone.
-    pack_size, n_packs, draw : Pegasos's rows in a pack (at most 1024), its packs ("auto" is three epochs, and at least 8192 steps), and
-        whether it draws from "all" rows or the cascade's "survivors".
+    pack_size, n_packs, draw : Pegasos's rows in a pack (at most 1024), its packs ("auto" is three epochs, or
+        8192 steps if that is more), and whether it draws from "all" rows or the cascade's "survivors".
     device, random_state, verbose : as in `SVDD`.
 
     Attributes
@@ -158,7 +158,7 @@ class CascadeSVC(Classifier):
             present = self._keep_classes(training, training.class_weights * factors)
             if not 2 <= len(present) <= MOST_CLASSES:
                 raise ValueError(
-                    f"The number of classes has to be from 2 to {MOST_CLASSES}; got {len(present)} class(es) with any weight."
+                    f"y must hold 2 to {MOST_CLASSES} classes with any weight; got {len(present)} class(es)."
                 )
             space, self.gamma_ = kernel_space(self, training, None, seed)
             parts, distinct = training.parts.derive(_class_weighted, factors), None

@@ -33,7 +33,7 @@ class Detector(OutlierMixin, Estimator):
 
     @property
     def _threshold(self) -> float:
-        return np.asarray(self.offset_).item()  # type: ignore[no-any-return]
+        return np.asarray(self.offset_).item()
 
     def _decisions(self, backend: Backend, X: Array) -> Array:
         return self._scores(backend, X) - self._threshold

@@ -78,7 +78,7 @@ def as_matrix(X: Any, min_rows: int = 1) -> Array:
             if not (dtype.is_numeric() or dtype.to_python() is bool):
                 raise ValueError(f"Column {name!r} is not numeric (it holds {dtype}). Drop it or encode it.")
     elif np.ma.isMaskedArray(X):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     options = {"accept_sparse": "csr", "ensure_all_finite": False, "ensure_min_samples": min_rows, "input_name": "X"}
     X = check_array(X, dtype=[np.float64, np.float32], **options)
     if sparse.issparse(X) and not X.has_canonical_format:
@@ -107,7 +107,7 @@ def as_floats(X: Array, backend: Backend, names: Names = None, first_row: int = 
 def as_vector(values: Any) -> np.ndarray:
     """Labels on the host."""
     if _library(values) == "cudf":
-        return values.to_pandas().to_numpy()  # type: ignore[no-any-return]
+        return values.to_pandas().to_numpy()
     values = device_array(values)
     return CPU.asarray(values) if on_gpu(values) else np.asarray(values)
 
@@ -124,6 +124,10 @@ def as_weights(sample_weight: Any, rows: int, backend: Backend) -> Array:
         row = int(sound.argmin())
         raise ValueError(f"sample_weight must be finite and not negative, but row {row} has {float(weight[row])}.")
     return weight
+
+
+def same_names(names: Any, others: Any) -> bool:
+    return names is others or np.array_equal(names, others)
 
 
 def check_same_columns(names: Names, fitted: Names) -> None:

@@ -41,7 +41,7 @@ def label_numbers(y: Any, classes: np.ndarray, rows: int) -> np.ndarray:
 def named(numbers: Array, classes: np.ndarray) -> Any:
     """Class numbers as labels. Text labels cannot live on a GPU, so they come back as NumPy."""
     if hasattr(numbers, "map_blocks"):
-        return numbers.map_blocks(named, classes=classes, meta=classes[:0])
+        return numbers.map_blocks(named, classes=classes, meta=named(numbers._meta, classes))
     if not on_gpu(numbers):
         return classes[numbers]
     import cupy

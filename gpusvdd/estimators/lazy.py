@@ -41,7 +41,7 @@ def _piece(number: int, X: Any, y: Any, weight: Any, layout: Callable[[], tuple[
     names, columns, classes, device = layout()
     try:
         found, matrix = inputs.column_names(X), inputs.as_matrix(X, min_rows=0)
-        if matrix.shape[1] != columns or not np.array_equal(found, names):
+        if matrix.shape[1] != columns or not inputs.same_names(found, names):
             have, want = (matrix.shape[1], columns) if found is None or names is None else (list(found), list(names))
             raise ValueError(f"Its columns ({have}) differ from the collection's ({want}).")
         backend = choose(device)
@@ -70,6 +70,11 @@ def cluster_training(X: Any, y: Any, sample_weight: Any, device: str) -> Iterato
         raise ValueError("Fitting a Dask collection needs a cluster. Create a distributed.Client first.") from error
     blocks, labels = _blocks(X, 2), _matching_blocks(y, X, "y")
     weights = _matching_blocks(sample_weight, X, "sample_weight")
+    if device.startswith("cuda:"):
+        raise ValueError(
+            f"device={device!r} cannot apply to a cluster, where each worker uses the first GPU that it sees. "
+            "Use device='cuda' with dask_cuda.LocalCUDACluster, or set each worker's CUDA_VISIBLE_DEVICES."
+        )
     if device == "auto":
         obstacles = client.run(gpu_obstacle).values()
         device = "cuda" if obstacles and not any(obstacles) else "cpu"
@@ -96,9 +101,12 @@ def _score_block(scorer: Callable[[Any], Any], X: Any) -> Any:
 def lazily(X: Any, scorer: Callable[[Any], Any], like: np.ndarray) -> Any:
     """A Dask array of `scorer` applied to each partition. `like` has the result's type and columns."""
     blocks, shared = _blocks(X, 2), dask.delayed(scorer, pure=False, traverse=False)
+    meta = like[:0]
+    if type(X._meta).__module__.startswith(("cupy", "cudf")):
+        meta = choose("cuda").asarray(meta)
     lengths = X.chunks[0] if isinstance(X, da.Array) else [np.nan] * len(blocks)
     results = [
-        da.from_delayed(dask.delayed(_score_block)(shared, block), (length, *like.shape[1:]), meta=like[:0])
+        da.from_delayed(dask.delayed(_score_block)(shared, block), (length, *like.shape[1:]), meta=meta)
         for block, length in zip(blocks, lengths, strict=True)
     ]
     return da.concatenate(results)

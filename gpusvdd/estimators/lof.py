@@ -149,9 +149,9 @@ class SubsampledLOF(Detector):
     def _warn_of_undrawn(self, drawn: int, rows: int, size: int) -> None:
         if drawn < rows:
             warnings.warn(
-                f"{1 - drawn / rows:.1%} of the rows were never drawn, and were scored as with scoring='all'. Drawing all "
-                f"takes about {math.ceil(rows / size * math.log(rows))} rounds, or {math.ceil(rows / size)} with "
-                "sampling='weighted'.",
+                f"{1 - drawn / rows:.1%} of the rows were never drawn, and were scored as with scoring='all'. "
+                f"Drawing all takes about {math.ceil(rows / size * math.log(rows))} rounds, or "
+                f"{math.ceil(rows / size)} with sampling='weighted'.",
                 stacklevel=3,
             )
 
@@ -172,7 +172,7 @@ class SubsampledLOF(Detector):
         xp, scorer = backend.xp, self._cached(backend, self._build_scorer)
         x, Z = scorer.prepare(X).values.astype(np.float64), scorer.points.values.astype(np.float64)
         if self._samples["metric"] == "manhattan":
-            gaps = sum(abs(x[:, column, None] - Z[:, column]) for column in range(Z.shape[1]))
+            gaps: Array = sum(abs(x[:, column, None] - Z[:, column]) for column in range(Z.shape[1]))
         else:
             gaps = (Z * Z).sum(axis=1) - 2 * x @ Z.T
         gaps = gaps.reshape(len(x), *scorer.reach.shape)

@@ -120,7 +120,7 @@ class OneClassSVM(OneClassMachine):
 
     @property
     def intercept_(self) -> np.ndarray:
-        return -self.offset_  # type: ignore[no-any-return]
+        return -self.offset_
 
     @property
     def n_support_(self) -> np.ndarray:
@@ -133,7 +133,7 @@ class OneClassSVM(OneClassMachine):
         return self.dual_coef_ @ self.support_vectors_
 
     def _coefficients(self) -> np.ndarray:
-        return as_dense(self.dual_coef_)[0] / self._total  # type: ignore[no-any-return]
+        return as_dense(self.dual_coef_)[0] / self._total
 
     def _scores(self, backend: Backend, X: Array, enough: float = math.inf) -> Array:
         if not self._has_own_kernel:

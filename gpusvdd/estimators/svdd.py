@@ -97,14 +97,14 @@ class SVDD(OneClassMachine):
     @staticmethod
     def _from_solution(owner: Any, solution: Solution, lengths: list[int]) -> "SVDD":
         """A fitted SVDD with the parameters and columns of `owner`, which solved it as one of several."""
-        shared = {name: value for name, value in vars(owner).items() if name in _PARAMETERS}
-        sphere = SVDD(**shared | {"verbose": False})
-        vars(sphere).update({name: vars(owner)[name] for name in _INHERITED if name in vars(owner)}, _cache={})
+        shared: dict[str, Any] = {name: value for name, value in vars(owner).items() if name in _PARAMETERS}
+        sphere = SVDD(**shared)
+        sphere.__dict__.update({name: vars(owner)[name] for name in _INHERITED if name in vars(owner)}, _cache={})
         sphere._adopt(solution, lengths)
         return sphere
 
     def _coefficients(self) -> np.ndarray:
-        return self.dual_coef_[0]  # type: ignore[no-any-return]
+        return self.dual_coef_[0]
 
     def _squared_distances(self, backend: Backend, X: Array) -> Array:
         _, points, sums = self._sums(backend, X)

@@ -44,7 +44,7 @@ class Partitions(Protocol):
 
     def gather(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """The fetched results of a map."""
-        return self.fetch(self.map(function, *arguments))  # type: ignore[no-any-return]
+        return self.fetch(self.map(function, *arguments))
 
 
 class InMemory(Partitions):

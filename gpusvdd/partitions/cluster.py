@@ -36,13 +36,20 @@ def _futures(arguments: Sequence[Any]) -> list[Future]:
     return [value for value in arguments if isinstance(value, Future)]
 
 
+def _card_bytes() -> int:
+    choose("cuda")  # Says what is missing, if anything is.
+    from gpusvdd.backends.cuda import card_bytes
+
+    return card_bytes()
+
+
 def _deal(piece: Piece, hands: int, seed: Sequence[int]) -> list[Piece]:
     order = np.random.default_rng(seed).permutation(len(piece))
     return [piece.take(np.sort(order[hand::hands])) for hand in range(hands)]
 
 
 class OnCluster(Partitions):
-    """`parts` are delayed values; handles are futures. `device` is "cpu" or a GPU, never "auto"."""
+    """`parts` are delayed values; handles are futures. `device` is "cpu" or "cuda"."""
 
     def __init__(self, client: Client, parts: list[Any], device: str) -> None:
         self.client, self.parts, self.device = client, parts, device
@@ -60,8 +67,13 @@ class OnCluster(Partitions):
         return task
 
     def _memory_limits(self) -> list[float]:
-        workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-        return [worker["memory_limit"] or math.inf for worker in workers] or [math.inf]
+        """Each worker's. Dask knows only of host memory, and does not spill pieces from a GPU."""
+        workers = self.client.scheduler_info(n_workers=-1)["workers"]
+        cards = {} if self.device == "cpu" else self.client.run(_card_bytes)
+        limits = [
+            min(worker["memory_limit"] or math.inf, cards.get(name, math.inf)) for name, worker in workers.items()
+        ]
+        return limits or [math.inf]
 
     def kept_if_room(self, size: float) -> "OnCluster":
         if size > KEEP_SHARE * sum(self._memory_limits()):
@@ -73,7 +85,7 @@ class OnCluster(Partitions):
         return self._like([task(part, *_futures(arguments)) for part in self.parts])
 
     def map(self, function: Callable[..., Any], *arguments: Any) -> list[Handle]:
-        return self.client.compute(self.derive(function, *arguments).parts)  # type: ignore[no-any-return]
+        return self.client.compute(self.derive(function, *arguments).parts)
 
     def merge(self, function: Callable[..., Any], results: Sequence[Handle], *arguments: Any) -> Handle:
         inputs = [*results, *_futures(arguments)]
@@ -93,7 +105,7 @@ class OnCluster(Partitions):
         return self.client.gather(handles)
 
     def shuffled(self, seed: int) -> "OnCluster":
-        """The rows of the pieces dealt at random, within small groups so that tasks do not grow as the square of the parts."""
+        """Deals within small groups, along and across, so that tasks do not grow as the square of the parts."""
         parts, side = list(self.parts), math.ceil(math.sqrt(len(self)))
         places = list(range(len(self)))
         across = [places[start::side] for start in range(side)]

@@ -55,7 +55,7 @@ def _merge(found: list[Moments | None]) -> Moments:
     parts = [part for part in found if part is not None]
     if len(parts) == 1:
         return parts[0]
-    largest, mass = max(parts, key=lambda part: part.mass.max()), sum(part.mass for part in parts)
+    largest, mass = max(parts, key=lambda part: part.mass.max()), np.sum([part.mass for part in parts], axis=0)
     divisor = np.where(mass > 0, mass, 1.0)
     mean = largest.mean + sum(part.mass * (part.mean - largest.mean) for part in parts) / divisor
     variance = sum(part.mass * (part.variance + (part.mean - mean) ** 2) for part in parts) / divisor

@@ -108,4 +108,4 @@ def join(pieces: Sequence[Piece]) -> Piece:
 def row_numbers(ids: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
     """Ids as places in the whole data, given the length of each partition."""
     firsts = np.cumsum([0, *lengths])
-    return firsts[ids >> PARTITION_SHIFT] + (ids & ((1 << PARTITION_SHIFT) - 1))  # type: ignore[no-any-return]
+    return firsts[ids >> PARTITION_SHIFT] + (ids & ((1 << PARTITION_SHIFT) - 1))

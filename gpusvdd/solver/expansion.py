@@ -48,7 +48,9 @@ class Expansion:
         """`f` of the rows `X` (or of the rows `only`), prepared as `x`. A result above `level` may be a lower bound."""
         xp, terms = self.backend.xp, len(self.z)
         # `rows` are those still unsettled, and `places` are their places in `values`; None is all.
-        values, rows, places = None, only, None
+        values: Array = None
+        places: Array = None
+        rows = only
         can_screen = self.space.gaussian and not self.space.wide and math.isfinite(level)
         for size in SCREEN_SIZES if can_screen else ():
             left = len(x) if rows is None else len(rows)

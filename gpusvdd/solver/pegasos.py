@@ -8,6 +8,7 @@ A pack's margins come from one kernel sum, and its Gram matrix corrects them for
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -125,7 +126,7 @@ def _averaged(draws: Sequence[list[Piece]], runs: list[Run], schedules: list[Sch
         )
         positives = int((signs > 0).sum())
         bias = float(kinks[positives - 1 : positives + 1].mean()) if 0 < positives < len(drawn) else run.bias
-        figures = {"highest": -bias, "lowest": -bias, "scale": 1.0, "noise": 0.0}
+        figures: dict[str, Any] = {"highest": -bias, "lowest": -bias, "scale": 1.0, "noise": 0.0}
         pools.append(
             Pool(schedule.problem, run.space, run.piece, beta, steps=run.packs * schedule.pack_size, **figures)
         )

@@ -28,7 +28,7 @@ class Pool:
     space: Space
     piece: Piece
     beta: Array  # Feasible; every row outside the pool has 0.
-    gradient: Array | None = None
+    gradient: Array = None  # Computed when first needed.
     complete: bool = False  # No row lies outside the pool, or none is to be considered.
     scanned: bool = False  # The last scan of the other rows changed nothing.
     reach: float = 0.0  # The largest squared length of any prepared row seen.

@@ -85,4 +85,4 @@ def first_pools(problems: list[Problem], pieces: list[Piece], space: Space, seed
 
 def solve(problems: list[Problem], pieces: list[Piece], space: Space, seed: int) -> list[Pool]:
     """Solve each problem exactly on its own piece, all in one batch."""
-    return refine(InMemory(pieces), first_pools(problems, pieces, space, seed))  # type: ignore[no-any-return]
+    return refine(InMemory(pieces), first_pools(problems, pieces, space, seed))

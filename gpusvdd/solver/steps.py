@@ -47,7 +47,8 @@ def new_batch(
     problems, longest = len(starts) - 1, int(np.diff(starts).max())
     width = min(backend.working_set, 64 * math.ceil(max(WIDTH * math.sqrt(longest), longest * busy) / 64))
     sets = backend.xp.zeros((problems, width), np.int32), backend.xp.zeros(problems, np.int32)
-    return Batch(points, starts, *vectors, *sets, steps)
+    beta, gradient, lower, upper, linear = vectors
+    return Batch(points, starts, beta, gradient, lower, upper, linear, *sets, steps)
 
 
 def _as_moves(backend: Backend, batch: Batch, live: np.ndarray, rows: Array, changes: Array) -> Moves:

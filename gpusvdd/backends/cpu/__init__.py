@@ -13,7 +13,6 @@ from gpusvdd.backends.cpu.tiles import Selection, panel_lanes, sweep
 from gpusvdd.backends.protocol import Backend, Batch, Moves
 from gpusvdd.backends.space import ABSOLUTE, DOT, Array, Points, Space
 
-
 MIRROR_BLOCK = 1024  # Rows whose terms are added in the tiles' own precision.
 
 

@@ -57,7 +57,7 @@ def _order(values: Any, pairs: Any, count: int) -> None:
 
 @helper
 def _k_nearest(gaps: Any, size: int, k: int, take_root: bool, network: Any, nearest: Any, block: Any) -> None:
-    """Turn pair values into distances, with each row's first zero as infinity, and sort the `k` least into `nearest`."""
+    """Turn pair values into distances, each row's first zero as infinity, and sort the `k` least into `nearest`."""
     lanes = PANEL_REGISTERS * lanes_of(gaps)
     unseen = filled(load_panel(gaps, 0), np.inf)
     for first in range(0, size, k):

@@ -107,8 +107,8 @@ def select(tickets: Any, live: Any, state: Any, summary: Any, work: Any) -> None
 
 
 @inline
-def _first_where_largest(values: Any, places: Any) -> int:
-    return np.int64(smallest(if_less(values, largest(values), np.inf, places)))  # type: ignore[return-value]
+def _first_where_largest(values: Any, places: Any) -> Any:
+    return np.int64(smallest(if_less(values, largest(values), np.inf, places)))
 
 
 @helper

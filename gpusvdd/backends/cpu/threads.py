@@ -91,7 +91,7 @@ def _blas() -> list[Any]:
 
 
 def thread_limit() -> int:
-    """BLAS's limit, which joblib, Dask and threadpoolctl lower in their workers. Asking is slow, so it is remembered."""
+    """BLAS's limit, which joblib, Dask and threadpoolctl lower in their workers. Asking is slow, so it is kept."""
     if "limit" not in _local.__dict__:
         _local.limit = min([library.num_threads for library in _blas()] or [os.cpu_count() or 1])
     return _local.limit

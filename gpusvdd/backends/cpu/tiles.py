@@ -12,7 +12,7 @@ import numpy as np
 from numba.extending import overload
 
 from gpusvdd.backends.cpu.jit import INLINE_OPTIONS, helper, inline, loop
-from gpusvdd.backends.cpu.threads import claimed, aligned, scratch, slice_count, spread
+from gpusvdd.backends.cpu.threads import aligned, claimed, scratch, slice_count, spread
 from gpusvdd.backends.cpu.vector import (
     PANEL_BYTES,
     PANEL_REGISTERS,
@@ -72,7 +72,7 @@ class Line(NamedTuple):
     """What an ending gets: one row of `x` against one chunk of `z`, padded with repeats whose coefficient is 0."""
 
     problem: int
-    position: int  # type: ignore[misc]
+    position: int
     row: int
     start: int
     width: int
@@ -212,7 +212,7 @@ def arrays_of(points: Points) -> tuple[Any, ...]:
         else:
             stored = values.data, values.indices.astype(np.int32, copy=False), values.indptr.astype(np.int64)
         points.cache["arrays"] = (*stored, points.terms, values.shape[1])
-    return points.cache["arrays"]  # type: ignore[no-any-return]
+    return points.cache["arrays"]
 
 
 @loop

@@ -100,7 +100,7 @@ def _lanewise(emit: Callable[..., Any], arity: int, function: Any = None) -> Any
 
     # Numba reads a typer's signature, so it cannot take *kinds.
     typers = [lambda a: result(a), lambda a, b: result(a, b), lambda a, b, c: result(a, b, c)]
-    typers.append(lambda a, b, c, d: result(a, b, c, d))  # type: ignore[arg-type, misc]
+    typers.append(lambda a, b, c, d: result(a, b, c, d))
     type_callable(function or placeholder)(lambda context: typers[arity - 1])
     if function is None:
         lower_builtin(placeholder, types.VarArg(types.Any))(lower)

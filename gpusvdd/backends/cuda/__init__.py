@@ -18,6 +18,7 @@ CHUNK = 1024  # As in sums.cu.
 BUSY_BLOCKS = 512  # With fewer blocks than this, a large card idles.
 LONGEST_LAUNCH = 2e12  # Multiply-adds. Python sees Ctrl-C only between launches.
 DISTANCE_VALUES = 1 << 23  # A block of LOF distances should stay in the second-level cache.
+UPLOAD_VALUES = 1 << 23
 _FLOAT: Defines = (("REAL", "float"),)
 
 
@@ -35,6 +36,10 @@ def probe() -> str | None:
 def card_names() -> list[str]:
     runtime = cupy.cuda.runtime
     return [runtime.getDeviceProperties(number)["name"].decode() for number in range(runtime.getDeviceCount())]
+
+
+def card_bytes() -> int:
+    return int(cupy.cuda.Device().mem_info[1])
 
 
 def _blocks(items: int, per_block: int = THREADS) -> int:
@@ -86,11 +91,23 @@ class CudaBackend(Backend):
         with cupy.cuda.Device(self.number) as device:
             try:
                 yield
-            except cupy.cuda.memory.OutOfMemoryError as error:
+            except MemoryError as error:
+                # Importing cuDF swaps in RMM's allocator, which raises a plain MemoryError.
+                if not isinstance(error, cupy.cuda.memory.OutOfMemoryError) and "bad_alloc" not in str(error):
+                    raise
                 raise DeviceMemoryError(self.name, device.mem_info[1]) from error
 
     def asarray(self, array: Array, dtype: Any = None) -> Array:
-        return cupy.asarray(array.toarray() if sparse.issparse(array) else array, dtype, order="C")
+        is_sparse = sparse.issparse(array)
+        if not (is_sparse or (isinstance(array, np.ndarray) and array.size > UPLOAD_VALUES)):
+            return cupy.asarray(array, dtype, order="C")
+        # CuPy would pin a host copy of the whole array, and keep that buffer.
+        out = cupy.empty(array.shape, dtype or array.dtype)
+        step = 1 + UPLOAD_VALUES * len(out) // max(out.size, 1)
+        for start in range(0, len(out), step):
+            part = array[start : start + step]
+            out[start : start + step] = cupy.asarray(part.toarray() if is_sparse else part)
+        return out
 
     def to_host(self, array: Array) -> Array:
         return cupy.asnumpy(array)

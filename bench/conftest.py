@@ -1,0 +1,96 @@
+"""Benchmarks time this library and its peers side by side, in one run. Keep the machine otherwise idle."""
+
+import time
+from collections import defaultdict
+from pathlib import Path
+
+import pytest
+
+from bench.data import generated_sets, sets_in
+
+TABLES = defaultdict(list)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--data", type=Path, help="a folder of .npz sets with X and y; generated sets are used without one"
+    )
+    parser.addoption("--shrink", type=float, default=1.0, help="divide the sizes of generated data by this")
+    parser.addoption("--report", type=Path, help="also write the tables to this Markdown file")
+
+
+def pytest_generate_tests(metafunc):
+    """`anomaly_set` has 1 in `y` for a rare anomaly; `labelled_set` has classes. Both are functions that load."""
+    for fixture in {"anomaly_set", "labelled_set"} & set(metafunc.fixturenames):
+        folder, anomalies = metafunc.config.getoption("data"), fixture == "anomaly_set"
+        sets = sets_in(folder, anomalies) if folder else generated_sets(anomalies, metafunc.config.getoption("shrink"))
+        metafunc.parametrize(fixture, sets.values(), ids=sets)
+
+
+@pytest.fixture
+def rows(pytestconfig):
+    return lambda count: max(100, int(count / pytestconfig.getoption("shrink")))
+
+
+def best_of(job, runs=5, budget=5.0):
+    """The best time of a few runs, fewer if they are slow, and the job's result."""
+    times = []
+    while len(times) < runs and sum(times) < budget:
+        start = time.perf_counter()
+        result = job()
+        times.append(time.perf_counter() - start)
+    return min(times), result
+
+
+class Race:
+    """Times our job through pytest-benchmark and peers beside it, and files the figures as a line of a table."""
+
+    def __init__(self, request):
+        self.request = request
+        # `make gpu-check` installs nothing, so it must also run where the plugin is missing.
+        self.benchmark = (
+            request.getfixturevalue("benchmark") if request.config.pluginmanager.hasplugin("benchmark") else None
+        )
+
+    def ours(self, job, budget=5.0):
+        first, result = best_of(job, runs=1)  # May compile.
+        runs = max(1, min(5, int(budget / first)))
+        if self.benchmark is None or self.benchmark.disabled:
+            return best_of(job, runs)
+        result = self.benchmark.pedantic(job, rounds=runs)
+        return min(first, self.benchmark.stats["min"]), result
+
+    peer = staticmethod(best_of)
+
+    def record(self, **figures):
+        case = self.request.node.callspec.id if hasattr(self.request.node, "callspec") else ""
+        TABLES[self.request.node.originalname.removeprefix("test_")].append({"case": case, **figures})
+        if self.benchmark:
+            self.benchmark.extra_info.update(figures)
+        if path := self.request.config.getoption("report"):
+            path.write_text(markdown())  # After each line, in case the run is cut short.
+
+
+@pytest.fixture
+def race(request):
+    return Race(request)
+
+
+def markdown():
+    lines = []
+    for title, table in TABLES.items():
+        names = list(dict.fromkeys(name for line in table for name in line))
+        cells = [
+            [f"{v:.4g}" if isinstance(v := line.get(name, ""), float) else str(v) for name in names] for line in table
+        ]
+        lines += [
+            f"## {title}",
+            "",
+            *("| " + " | ".join(row) + " |" for row in [names, ["---"] * len(names), *cells]),
+            "",
+        ]
+    return "\n".join(lines)
+
+
+def pytest_terminal_summary(terminalreporter):
+    terminalreporter.write(markdown())
