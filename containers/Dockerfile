@@ -10,8 +10,6 @@ ENV GPUSVDD_EXTRAS=dask,serve,plot
 
 FROM nvidia/cuda:13.0.2-base-ubuntu24.04 AS cuda
 ENV GPUSVDD_EXTRAS=dask,serve,plot,cuda13
-# This base has no run-time compiler and no cuBLAS, so CuPy brings its own.
-ENV GPUSVDD_TOOLKIT="cupy-cuda13x[ctk]"
 
 FROM cuda AS rapids
 ENV GPUSVDD_EXTRAS=dask,serve,plot,cuda13,rapids
@@ -33,7 +31,7 @@ COPY gpusvdd /src/gpusvdd
 COPY kernels /src/kernels
 # Versions are bounded in pyproject.toml.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir "/src[${GPUSVDD_EXTRAS}]" ${GPUSVDD_TOOLKIT:+"$GPUSVDD_TOOLKIT"}
+RUN pip install --no-cache-dir "/src[${GPUSVDD_EXTRAS}]"
 
 # Compiled code is cached where any user given to `docker run --user` can write.
 ENV NUMBA_CACHE_DIR=/tmp/cache/numba CUPY_CACHE_DIR=/tmp/cache/cupy MPLCONFIGDIR=/tmp/cache/matplotlib

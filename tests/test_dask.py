@@ -143,3 +143,11 @@ def test_cupy_partitions_on_workers_with_a_device(cuda):
         lazy = da.concatenate([da.from_delayed(block, (np.nan, 4), float) for block in blocks])
         model = BaggedSVDD().fit(lazy)
     assert_allclose(model.decision_function(X), SVDD().fit(X).decision_function(X), atol=2e-3)
+
+
+def test_lazy_scores_are_those_of_the_fit_that_made_them(client):
+    X = table(6000)[0]
+    model = SVDD().fit(X)
+    lazy, expected = model.decision_function(pieces(X)), model.decision_function(X)
+    model.fit(X + 3)
+    assert_array_equal(lazy.compute(), expected)

@@ -3,8 +3,12 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
+
+from gpusvdd.backends import CPU
 from gpusvdd.backends.space import Space
 from gpusvdd.estimators.one_class import Solution, fetch_solution
 from gpusvdd.estimators.parameters import AUTO, Rule, one_of, whole
@@ -12,10 +16,24 @@ from gpusvdd.estimators.svdd import SVDD
 from gpusvdd.estimators.training import Training
 from gpusvdd.partitions import InMemory
 from gpusvdd.partitions.duplicates import Distinct
+from gpusvdd.partitions.sampling import sample_rows
 from gpusvdd.solver.bags import Bagging, merge_bags, solve_bags
+from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.problem import OneClass
 
 BAG_ROWS, MOST_BAGS = 10_000, 128
+SAMPLE_ROWS = 20_000
+
+
+def _widened(solution: Solution, problem: OneClass, training: Training, seed: int) -> Solution:
+    """Grow a sphere that was fitted to some rows only, until at most `nu` of a sample of all rows lies outside."""
+    sample, space = sample_rows(training.parts, training.total_weight, SAMPLE_ROWS, seed), solution.space
+    model = Expansion(CPU, space, solution.support.X, solution.coef)
+    gradient = model(sample.points(space)) + problem.linear(sample, space)
+    order = np.argsort(gradient)
+    outside = np.searchsorted(sample.weight[order].cumsum() * problem.bound, 1.0)
+    lowered = max(solution.level - gradient[order[min(outside, len(order) - 1)]], 0.0)
+    return replace(solution, level=solution.level - lowered, inside=solution.inside - lowered)
 
 
 class BaggedSVDD(SVDD):
@@ -26,7 +44,8 @@ class BaggedSVDD(SVDD):
     n_bags : how many random bags. On a cluster each partition is a bag, or is cut into several if this asks for more.
     merge : "exact" refines the union of the bags' support vectors against all rows, and gives `SVDD`'s optimum.
         "one-pass" stops before that scan. "containment" is the published rule, which keeps only the support
-        vectors inside exactly one bag's sphere. For those two, `kkt_gap_` concerns the merged rows alone.
+        vectors inside exactly one bag's sphere. For those two, `kkt_gap_` concerns the merged rows alone, and the
+        radius is raised until about `nu` of all rows, at most, lie outside.
     checkpoint : a folder or fsspec URL. Solved bags are kept there, and the same job run again starts from them.
 
     The others are `SVDD`'s.
@@ -88,4 +107,5 @@ class BaggedSVDD(SVDD):
             self.bags_ = [SVDD._from_solution(self, Solution.of(bag), training.lengths) for bag in bags[0]]
             dealt = piece.backend.asarray(plan.deal(piece))
             self.bag_of_ = training.per_row(rows, distinct.per_row(dealt) if distinct else dealt, -1)
-        return fetch_solution(parts, merge_bags(parts, bags, problem, self.merge), distinct)
+        solution = fetch_solution(parts, merge_bags(parts, bags, problem, self.merge), distinct)
+        return solution if self.merge == "exact" else _widened(solution, problem, training, seed)

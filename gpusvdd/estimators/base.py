@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar
@@ -75,7 +76,10 @@ class Estimator(BaseEstimator):
         """Validate, and yield the data in pieces. If the fit fails, the estimator is left as it was."""
         check_parameters(self, self._rules)
         before = dict(vars(self))
+        # A float16 or int8 parameter would drag the arithmetic down to its own width.
+        narrow = {name: value for name, value in before.items() if isinstance(value, np.generic) and name[-1] != "_"}
         try:
+            self.__dict__.update({name: value.item() for name, value in narrow.items()})
             for name in before:
                 if name.endswith("_") and not name.startswith("_"):
                     delattr(self, name)
@@ -88,6 +92,7 @@ class Estimator(BaseEstimator):
                 self.n_features_in_ = training.columns
                 self._cache: dict[Any, Any] = {}
                 yield training
+            self.__dict__.update(narrow)
         except BaseException:
             self.__dict__.clear()
             self.__dict__.update(before)
@@ -119,7 +124,9 @@ class Estimator(BaseEstimator):
         if inputs.is_dask(X):
             from gpusvdd.estimators.lazy import lazily
 
-            return lazily(X, partial(self._by_rows, function=function, min_rows=0), self._by_rows_sample(function))
+            frozen = copy(self)  # The scores must be this fit's, whenever they are computed.
+            scorer = partial(frozen._by_rows, function=getattr(frozen, function.__name__), min_rows=0)
+            return lazily(X, scorer, self._by_rows_sample(function))
         X, names = self._matrix_to_score(X, min_rows), getattr(self, "feature_names_in_", None)
         rows, columns = X.shape
         if not rows:
@@ -161,4 +168,6 @@ class Estimator(BaseEstimator):
 
     def _scoring_device(self) -> str:
         """A model that was fitted on a GPU still scores where there is none."""
+        if self.device not in ("auto", "cpu"):
+            check_parameters(self, self._rules)
         return "cpu" if self.device.startswith("cuda") and gpu_obstacle() else self.device

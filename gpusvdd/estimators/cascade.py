@@ -83,6 +83,7 @@ class CascadeSVC(Classifier):
         "C": POSITIVE,
         "kernel": one_of("rbf", "linear", "poly", "sigmoid"),
         "gamma": one_of("scale", "auto", "mean-distance") | number(0, ends="[)"),
+        "coef0": number(-math.inf),
         "n_parts": whole(1) | AUTO,
         "n_layers": whole(0) | NONE,
         "finish": one_of("exact", "pegasos", "none"),
@@ -160,7 +161,7 @@ class CascadeSVC(Classifier):
                 raise ValueError(
                     f"y must hold 2 to {MOST_CLASSES} classes with any weight; got {len(present)} class(es)."
                 )
-            space, self.gamma_ = kernel_space(self, training, None, seed)
+            space, self.gamma_ = kernel_space(self, training, None, seed, any_origin=True)
             parts, distinct = training.parts.derive(_class_weighted, factors), None
             if isinstance(parts, InMemory):
                 distinct = Distinct(parts.parts[0])
@@ -210,7 +211,7 @@ class CascadeSVC(Classifier):
         sign = -1.0 if count == 2 else 1.0
         self.dual_coef_ = np.zeros((count - 1, len(support)))
         self.dual_coef_[lines, columns] = sign * np.concatenate([solution.coef for solution in solutions])
-        self.intercept_ = -sign * np.array([solution.level for solution in solutions])
+        self.intercept_ = self._biases = -sign * np.array([solution.level for solution in solutions])
         self.support_, self.support_vectors_ = (
             row_numbers(support.ids, lengths),
             support.X.astype(np.float64, copy=False),
@@ -221,6 +222,10 @@ class CascadeSVC(Classifier):
         self._space = space_state(max((solution.space for solution in solutions), key=lambda space: space.precision))
         self.n_iter_ = np.array([solution.steps for solution in solutions])
         self.kkt_gap_ = math.nan if self.finish == "pegasos" else max(solution.gap for solution in solutions)
+        if self.kernel == "linear":
+            self.intercept_ = self._biases - self.coef_ @ self._space["mean"]
+        if self.kkt_gap_ >= 2 and not self.n_iter_.all():
+            raise ValueError("The kernel's values are so large that rounding hides the classes. Scale the columns.")
         warn_unless_converged(self.kkt_gap_, self.tol, int(self.n_iter_.sum()))
 
     def _pair_terms(self) -> list[tuple[Array, np.ndarray]]:
@@ -246,7 +251,10 @@ class CascadeSVC(Classifier):
         """(pairs, rows)"""
         models = self._cached(backend, self._build_expansions)
         points = backend.prepare(X, models[0].space)
-        return backend.xp.stack([model(points) for model in models]) + backend.asarray(self.intercept_)[:, None]
+        sums = backend.xp.stack([model(points) for model in models])
+        if not (points.space.gaussian or bool(backend.xp.isfinite(sums).all())):
+            raise ValueError(f"The kernel overflows on X, whose largest value is {float(abs(X).max()):g}.")
+        return sums + backend.asarray(self._biases)[:, None]
 
     def _tallies(self, backend: Backend, scores: Array) -> tuple[Array, Array]:
         """(classes, rows) twice: votes, and summed scores."""

@@ -28,8 +28,8 @@ def _blocks(collection: Any, dimensions: int) -> list[Any]:
 
 def _matching_blocks(values: Any, X: Any, name: str) -> list[Any]:
     count = X.numblocks[0] if isinstance(X, da.Array) else X.npartitions
-    if values is None:
-        return [None] * count
+    if values is None or np.isscalar(values):
+        return [values] * count
     if isinstance(X, da.Array) and not np.isnan(X.shape[0]) and np.shape(values) == X.shape[:1]:
         values = da.asarray(values).rechunk(X.chunks[:1])
     if not inputs.is_dask(values) or len(blocks := _blocks(values, 1)) != count:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from gpusvdd.backends import CPU
 from gpusvdd.backends.protocol import Backend
-from gpusvdd.backends.space import Array, Space
+from gpusvdd.backends.space import SQUARED, Array, Space
 from gpusvdd.estimators.detector import Detector, weighted_squares
 from gpusvdd.estimators.spaces import space_state
 from gpusvdd.estimators.training import Training
@@ -121,17 +121,17 @@ class OneClassMachine(Detector):
 
     def _build_references(self, backend: Backend) -> tuple[Array, Array, Array, Array]:
         """For explanations: an origin, the deviations, the standardised support vectors, and their coefficients."""
-        origin, deviation, Z = self._space["origin"], self._space["deviation"], self.support_vectors_
+        origin, deviation = self._space["origin"], self._space["deviation"]
+        Z, coef = self.support_vectors_, self._coefficients()
         if self._space["kernel"] == "linear":
-            Z, coef = np.asarray(self._coefficients() @ Z).reshape(1, -1), np.ones(1)
-        else:
-            Z, coef = as_dense(Z), self._coefficients()
-        return tuple(backend.asarray(array) for array in (origin, deviation, (Z - origin) / deviation, coef))
+            Z, coef = np.asarray(coef @ Z).reshape(1, -1), np.ones(1)
+        plain = replace(Space.of_distance(origin, deviation, SQUARED, "float64"), wide=self._space["wide"])
+        return tuple(backend.asarray(array) for array in (origin, deviation, CPU.prepare(Z, plain).values, coef))
 
     def _contributions(self, backend: Backend, X: Array) -> Array:
         xp, (origin, deviation, Z, coef) = backend.xp, self._cached(backend, self._build_references)
-        x = (as_dense(X) - origin) / deviation
+        x, gamma = (as_dense(X) - origin) / deviation, self._space["gamma"]
         # |x|^2 is the same for every support vector, so the softmax does not need it.
-        logits = x @ (2 * self._space["gamma"] * Z).T + (xp.log(coef) - self._space["gamma"] * (Z * Z).sum(axis=1))
+        logits = 2 * gamma * x @ Z.T + (xp.log(coef) - gamma * (Z * Z).sum(axis=1))
         weights = xp.exp(xp.maximum(logits - logits.max(axis=1, keepdims=True), -600.0))
         return weighted_squares(x, Z, weights / weights.sum(axis=1, keepdims=True), xp)

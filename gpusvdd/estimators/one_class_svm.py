@@ -41,6 +41,7 @@ class OneClassSVM(OneClassMachine):
     _rules: ClassVar[Mapping[str, Rule]] = {
         "kernel": one_of("rbf", "linear", "poly", "sigmoid", "precomputed") | CALLABLE,
         "gamma": one_of("scale", "auto", "mean-distance") | number(0, ends="[)"),
+        "coef0": number(-math.inf),
         "shrinking": FLAG,
         "cache_size": POSITIVE,
         "max_iter": whole(-1),
@@ -137,7 +138,9 @@ class OneClassSVM(OneClassMachine):
 
     def _scores(self, backend: Backend, X: Array, enough: float = math.inf) -> Array:
         if not self._has_own_kernel:
-            return self._sums(backend, X, enough / self._total)[2] * self._total
+            scores = self._sums(backend, X, enough / self._total)[2] * self._total
+            # A row on which the kernel overflows is as far out as a row can be.
+            return scores if self._space["kernel"] == "rbf" else backend.xp.fmax(scores, -np.finfo(np.float64).max)
         X = backend.to_host(X)
         block = self.kernel(X, self.support_vectors_) if callable(self.kernel) else X[:, self.support_]
         return backend.asarray((np.asarray(as_dense(block)) * as_dense(self.dual_coef_)[0]).sum(axis=1))

@@ -58,7 +58,7 @@ RULES: Mapping[str, Rule] = {
     "kernel": one_of("rbf", "linear", "poly"),
     "gamma": one_of("scale", "auto", "mean-distance") | POSITIVE,
     "degree": whole(0, 100),
-    "coef0": number(-math.inf),
+    "coef0": number(0, ends="[)"),  # Below 0 a polynomial kernel has no distances, so no sphere.
     "standardize": FLAG,
     "tol": POSITIVE,
     "checkpoint": instance("a folder's path", str, os.PathLike) | NONE,

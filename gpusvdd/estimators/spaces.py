@@ -41,14 +41,16 @@ def arranged(space: Space, stats: Moments) -> Space:
     return replace(space, dtype="float32") if space.gaussian else space
 
 
-def kernel_space(estimator: Any, training: Training, standardize: bool | None, seed: int) -> tuple[Space, float]:
+def kernel_space(
+    estimator: Any, training: Training, standardize: bool | None, seed: int, any_origin: bool = False
+) -> tuple[Space, float]:
     """The space, and `gamma` as a number. `standardize=None` follows scikit-learn's SVMs in every respect."""
     stats = moments(training.parts, weighted=standardize is not None)
     mean, deviation = np.zeros(training.columns), np.ones(training.columns)
     if standardize:
         mean, deviation = standardisation(training.parts, stats)
-    elif standardize is False and estimator.kernel == "linear":
-        mean = stats.mean  # A sphere does not depend on the origin, and its rounding does.
+    elif estimator.kernel == "linear" and (standardize is False or (any_origin and not stats.is_sparse)):
+        mean = stats.mean  # Neither a sphere nor a margin depends on the origin, and their rounding does.
 
     gamma = estimator.gamma
     if gamma == "auto":
@@ -56,10 +58,12 @@ def kernel_space(estimator: Any, training: Training, standardize: bool | None, s
     elif gamma == "mean-distance":
         gamma = 1 / (2 * _mean_distance(training, deviation, seed) ** 2 or 1)
     elif gamma == "scale" and standardize is None:
-        gamma = 1 / (stats.variance.sum() + training.columns * stats.mean.var() or 1)
+        gamma = 1 / (float(stats.variance.sum() + training.columns * stats.mean.var()) or 1)
     elif gamma == "scale":
-        gamma = 1 / ((stats.varying.sum() if standardize else stats.variance.sum()) or 1)
+        gamma = 1 / (float(stats.varying.sum() if standardize else stats.variance.sum()) or 1)
     gamma = float(gamma)
+    if gamma > 1e290:
+        raise ValueError("The rows are too close together for float64 to square their distances. Scale the columns.")
 
     shape = (1.0, 1, 0.0) if estimator.kernel == "linear" else (gamma, int(estimator.degree), float(estimator.coef0))
     space = arranged(Space(estimator.kernel, shape[0], mean, deviation, mean, *shape[1:]), stats)

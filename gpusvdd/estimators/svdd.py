@@ -11,6 +11,8 @@ from gpusvdd.estimators.one_class import OneClassMachine, Solution
 from gpusvdd.estimators.spaces import kernel_space
 from gpusvdd.solver.problem import OneClass
 
+FARTHEST = 1e290  # Stands for a squared distance that overflows.
+
 
 def sphere_problem(nu: float, C: float | None, total_weight: float, tol: float) -> OneClass:
     if C is not None and C * total_weight < 1 - 1e-12:
@@ -108,15 +110,16 @@ class SVDD(OneClassMachine):
 
     def _squared_distances(self, backend: Backend, X: Array) -> Array:
         _, points, sums = self._sums(backend, X)
-        return backend.xp.maximum(backend.diagonal(points) - 2 * sums + self._energy, 0.0)
+        with np.errstate(over="ignore", invalid="ignore"):
+            squares = backend.xp.maximum(backend.diagonal(points) - 2 * sums + self._energy, 0.0)
+        return backend.xp.fmin(squares, FARTHEST)
 
     def _distances(self, backend: Backend, X: Array) -> Array:
         return backend.xp.sqrt(self._squared_distances(backend, X))
 
     def _scores(self, backend: Backend, X: Array, enough: float = math.inf) -> Array:
         if self._space["kernel"] != "rbf":
-            # A distance that overflows is as far out as a row can be.
-            return -backend.xp.fmin(self._squared_distances(backend, X), np.finfo(np.float64).max)
+            return -self._squared_distances(backend, X)
         model, points, sums = self._sums(backend, X, math.exp(enough))
         return model.log(points, sums)
 

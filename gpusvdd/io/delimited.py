@@ -19,6 +19,7 @@ from gpusvdd.io import cells
 PIECE_CHARACTERS = 1 << 23
 _LONGEST_ROW = 1 << 25
 _HEAD_ROWS = 500
+_MOST_COLUMNS = 20_000
 _POINT, _COMMA, _TIME = re.compile(cells.NUMBER["."]), re.compile(cells.NUMBER[","]), re.compile(cells.TIME)
 
 
@@ -128,6 +129,8 @@ def _layout(text: str, source: str) -> _Layout:
     head, width = heads[delimiter], usual[delimiter][1]
     if not head:
         raise ValueError(f"{source} holds no rows.")
+    if width > _MOST_COLUMNS:
+        raise ValueError(f"{source} has over {_MOST_COLUMNS:,} columns. Save wider data as .npy or LIBSVM text.")
     rows = [row for row, _ in head]
 
     # A spreadsheet pads a title with empty cells. A header leaves at most one cell empty: that of the index.

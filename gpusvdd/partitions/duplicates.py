@@ -40,9 +40,11 @@ class Distinct:
         totals[xp.searchsorted(whole.ids, merged.ids)] = coef
         rows = xp.flatnonzero((totals != 0)[self._first])
         rows = rows[xp.argsort(self._first[rows] * len(whole) + rows)]
-        groups, weight = self._first[rows], whole.weight[rows]
-        before = weight.cumsum() - weight
-        before -= before[xp.searchsorted(groups, groups)]
-        left = xp.abs(totals[groups]) - before * bound
-        used = xp.flatnonzero(left > 1e-10 * xp.abs(totals[groups]))
-        return whole.take(rows[used]), (xp.minimum(left, weight * bound) * xp.sign(totals[groups]))[used]
+        groups = self._first[rows]
+        total, room = totals[groups], whole.weight[rows] * bound
+        # Shares of each group's own total, so that one running sum serves groups of any size.
+        share = xp.minimum(room / abs(total), 1.0)
+        before = share.cumsum() - share
+        left = 1 - (before - before[xp.searchsorted(groups, groups)])
+        used = xp.flatnonzero(left > 1e-10)
+        return whole.take(rows[used]), (xp.minimum(left * abs(total), room) * xp.sign(total))[used]

@@ -81,5 +81,5 @@ def standardisation(parts: Partitions, plain: Moments) -> tuple[np.ndarray, np.n
         mean, variance = np.where(unsettled, trimmed.mean, mean), np.where(unsettled, trimmed.variance, variance)
         least, most = trimmed.least, trimmed.most
     # A constant column still gets a deviation, so that a change in it counts.
-    constant_deviation = 0.01 * np.where(plain.least == 0, 1.0, np.abs(plain.least))
+    constant_deviation = 0.01 * np.where(np.abs(plain.least) < 1e-150, 1.0, np.abs(plain.least))
     return np.where(plain.varying, mean, plain.least), np.where(plain.varying, np.sqrt(variance), constant_deviation)

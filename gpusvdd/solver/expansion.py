@@ -17,13 +17,13 @@ WORTH_A_SCREEN = 3e6  # Kernel values that take as long as building one.
 
 class Expansion:
     def __init__(self, backend: Backend, space: Space, Z: Array, coef: Array) -> None:
-        if space.function == POWER and space.degree == 1 and not space.wide and len(coef):
-            # A linear expansion is a single row, and the origin to make up its total.
-            xp, origin = backend.xp, backend.asarray(space.origin)
-            direction = ((as_dense(Z) - origin) * coef[:, None]).sum(axis=0)
-            Z, coef = xp.stack([origin + direction, origin]), xp.stack([xp.ones(()), coef.sum() - 1])
         self.backend, self.space, self.Z, self.coef = backend, space, Z, coef
         self.z = backend.prepare(Z, space)
+        if space.function == POWER and space.degree == 1 and not space.wide and len(coef) > 2:
+            # A linear expansion is a single row, and a zero row to make up its total. All terms are equal.
+            xp, direction = backend.xp, (self.z.values * coef[:, None]).sum(axis=0)
+            self.z = replace(self.z[:2], values=xp.stack([direction, 0 * direction]))
+            self.coef = xp.stack([xp.ones(()), coef.sum() - 1])
 
     def __call__(self, x: Points, only: Array | None = None) -> Array:
         count = len(x) if only is None else len(only)

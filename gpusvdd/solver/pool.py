@@ -10,6 +10,7 @@ from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.problem import Problem
 
 MANY_TERMS = 8192  # From here on, the support vectors' own sums are worth computing apart.
+MOST_STEPS = 3e7  # An ill-conditioned problem could otherwise run for days before it is reported.
 SAFETY = 4  # A threshold lies this many rounding errors under the boundary, so that devices agree.
 
 
@@ -58,6 +59,10 @@ class Pool:
     def inside(self) -> float:
         """Every row below its upper bound has a gradient above this, on any device."""
         return min(self.level, self.lowest) - SAFETY * self.noise
+
+    @property
+    def steps_left(self) -> float:
+        return min(self.problem.max_steps, MOST_STEPS + 1000 * len(self.piece)) - self.steps
 
     @property
     def finished(self) -> bool:

@@ -58,7 +58,7 @@ class OneClass(Problem):
     def scale(self, space: Space, level: float, energy: float, diagonal: float) -> float:
         if space.gaussian:
             # A wide kernel puts every gradient near 1, so there only the squared radius tells rows apart.
-            return max(min(level, (1 + energy) / 2 - level), 1e-300)
+            return max(min(level, (1 + energy) / 2 - level), 1e-16 * level, 1e-300)
         return max(energy / 2 - level if self.sphere else abs(level), 1e-6 * diagonal, 1e-300)
 
     def magnitude(self, space: Space, level: float, diagonal: float, beta_norm: float) -> float:

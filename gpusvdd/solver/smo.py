@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpusvdd.backends.protocol import Batch
-from gpusvdd.backends.space import ERROR_FLOOR
+from gpusvdd.backends.space import ERROR_FLOOR, Points
 from gpusvdd.partitions.piece import join
 from gpusvdd.solver.pool import Pool, boundary_level
 from gpusvdd.solver.progress import is_shown, report
@@ -20,7 +20,7 @@ class _PoolWatch(Watch):
     """Takes its stop from the problem as the level settles, and leaves the last figures in `pool`."""
 
     def __init__(self, pool: Pool) -> None:
-        super().__init__(math.nan, math.nan, pool.problem.max_steps - pool.steps)
+        super().__init__(math.nan, math.nan, pool.steps_left)
         self.pool, self.first_gap = pool, 0.0
         backend, gaussian = pool.piece.backend, pool.space.gaussian
         self.diagonal = 1.0 if gaussian else float(abs(backend.diagonal(pool.piece.points(pool.space))).mean())
@@ -32,7 +32,7 @@ class _PoolWatch(Watch):
         scale = problem.scale(pool.space, level, energy, self.diagonal)
         self.noise = ERROR_FLOOR[pool.space.dtype] * problem.magnitude(pool.space, level, self.diagonal, 0.0)
         self.stop = max((1 - NOISE_SHARE) * problem.tol * scale, self.noise, 1e-300)
-        self.steps_left, self.first_gap = problem.max_steps - pool.steps - steps, self.first_gap or highest - lowest
+        self.first_gap = self.first_gap or highest - lowest
         if super().goes_on(highest, lowest, energy, steps):
             if is_shown():
                 done = math.log(self.first_gap / self.best) / max(math.log(self.first_gap / self.stop), 1e-9)
@@ -44,7 +44,7 @@ class _PoolWatch(Watch):
         return False
 
 
-def _lay_out(pools: list[Pool]) -> Batch:
+def _lay_out(pools: list[Pool], points: Points) -> Batch:
     backend, space, xp = pools[0].piece.backend, pools[0].space, pools[0].piece.backend.xp
     lines = []
     for pool in pools:
@@ -52,13 +52,13 @@ def _lay_out(pools: list[Pool]) -> Batch:
         gradient = pool.kernel_sums() + linear if pool.gradient is None else pool.gradient
         lines.append((pool.beta, gradient, *pool.problem.box(pool.piece), linear))
     vectors = [xp.concatenate(line) for line in zip(*lines, strict=True)]
-    points, starts = join([pool.piece for pool in pools]).points(space), np.cumsum([0, *(len(p.piece) for p in pools)])
+    starts = np.cumsum([0, *(len(pool.piece) for pool in pools)])
     return new_batch(backend, points, starts, vectors, xp.zeros(len(pools), np.int64), pools[0].problem.busy_share)
 
 
-def _descend(pools: list[Pool]) -> list[Pool]:
+def _descend(pools: list[Pool], points: Points) -> list[Pool]:
     """Solve pools that share a space."""
-    backend, batch, watches = pools[0].piece.backend, _lay_out(pools), [_PoolWatch(pool) for pool in pools]
+    backend, batch, watches = pools[0].piece.backend, _lay_out(pools, points), [_PoolWatch(pool) for pool in pools]
     take_steps(backend, batch, dict(enumerate(watches)))
     for watch, start, end in zip(watches, batch.starts[:-1].tolist(), batch.starts[1:].tolist(), strict=True):
         pool, norms, xp = watch.pool, batch.points.norms[start:end], backend.xp
@@ -73,7 +73,7 @@ def _descend(pools: list[Pool]) -> list[Pool]:
 
 def _too_rough(pool: Pool) -> bool:
     allowed = pool.problem.tol * pool.scale
-    stalled = pool.gap > pool.problem.tol and pool.steps < pool.problem.max_steps
+    stalled = pool.gap > pool.problem.tol and pool.steps_left > 0
     return stalled or pool.noise > NOISE_SHARE * allowed or pool.space.error(pool.reach) > ROUGHEST
 
 
@@ -84,8 +84,11 @@ def solve_pools(pools: list[Pool]) -> list[Pool]:
         first = pools[waiting[0]]
         alike = [index for index in waiting if pools[index].space.precision == first.space.precision]
         group = alike[: first.piece.backend.batch_limit]
-        for index, pool in zip(group, _descend([pools[index] for index in group]), strict=True):
-            if pool.space.finer and _too_rough(pool):
+        unsolved, space = [pools[index] for index in group], first.space
+        points = join([pool.piece for pool in unsolved]).points(space)
+        hopeless = space.finer is not None and space.error(float(points.norms.max())) > ROUGHEST
+        for index, pool in zip(group, unsolved if hopeless else _descend(unsolved, points), strict=True):
+            if pool.space.finer and (hopeless or _too_rough(pool)):
                 pools[index] = pool.in_space(pool.space.finer)
             else:
                 pools[index] = pool

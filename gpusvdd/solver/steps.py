@@ -29,7 +29,7 @@ class Watch:
 
     stop: float
     noise: float  # About the smallest gap that the arithmetic can show.
-    steps_left: float = math.inf
+    max_steps: float  # Of the batch's count.
     best: float = math.inf
     idle: float = 0
 
@@ -37,7 +37,7 @@ class Watch:
         gap = highest - lowest
         self.idle = 0 if gap < self.best else self.idle + (1 if gap < 1e4 * self.noise else 0.002)
         self.best = min(self.best, gap)
-        return gap > self.stop and self.steps_left > 0 and self.idle < PATIENCE
+        return gap > self.stop and steps < self.max_steps and self.idle < PATIENCE
 
 
 def new_batch(
@@ -78,7 +78,7 @@ def _solve_band(backend: Backend, batch: Batch, lines: Mapping[int, list[float]]
     vectors = [vector[band] for vector in (batch.beta, batch.gradient, batch.lower, batch.upper, batch.linear)]
     inner = new_batch(backend, batch.points[band], starts, vectors, batch.steps)
     goals = {p: max(watches[p].stop, BAND_SHARE * (line[0] - line[1])) for p, line in lines.items()}
-    take_steps(backend, inner, {p: Watch(goal, watches[p].noise) for p, goal in goals.items()})
+    take_steps(backend, inner, {p: Watch(goal, watches[p].noise, watches[p].max_steps) for p, goal in goals.items()})
     changed = xp.flatnonzero(inner.beta != batch.beta[band])
     if len(changed):
         rows = band[changed]
@@ -91,8 +91,7 @@ def _solve_band(backend: Backend, batch: Batch, lines: Mapping[int, list[float]]
 def take_steps(backend: Backend, batch: Batch, watches: Mapping[int, Watch]) -> None:
     """Advance the watched problems of `batch` until every watch is content."""
     live = np.array(list(watches))
-    # A band would escape a limit on the steps.
-    may_shrink = np.diff(batch.starts).max() >= SHRINK_FROM and all(math.isinf(w.steps_left) for w in watches.values())
+    may_shrink = np.diff(batch.starts).max() >= SHRINK_FROM
     for step in count(1):
         width = batch.members.shape[1]
         if step % WIDEN_EVERY == 0 and width < backend.working_set:
@@ -107,5 +106,5 @@ def take_steps(backend: Backend, batch: Batch, watches: Mapping[int, Watch]) -> 
         if may_shrink and step % SHRINK_EVERY == 0 and _solve_band(backend, batch, lines, watches):
             continue
         targets = np.array([max(watches[p].stop / 2, INNER_SHARE * (line[0] - line[1])) for p, line in lines.items()])
-        max_steps = int(min(INNER_STEPS * width, *(watches[problem].steps_left for problem in lines)))
+        max_steps = int(min(INNER_STEPS * width, *(watches[p].max_steps - line[3] for p, line in lines.items())))
         backend.update(batch, live, backend.smo(batch, live, backend.gram(batch, live), targets, max_steps))
