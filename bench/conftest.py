@@ -47,18 +47,18 @@ class Race:
 
     def __init__(self, request):
         self.request = request
-        # `make gpu-check` installs nothing, so it must also run where the plugin is missing.
-        self.benchmark = (
-            request.getfixturevalue("benchmark") if request.config.pluginmanager.hasplugin("benchmark") else None
-        )
+        self.benchmark = None
 
     def ours(self, job, budget=5.0):
         first, result = best_of(job, runs=1)  # May compile.
         runs = max(1, min(5, int(budget / first)))
-        if self.benchmark is None or self.benchmark.disabled:
+        config = self.request.config
+        # `make gpu-check` installs nothing, so it must also run where the plugin is missing.
+        if not config.pluginmanager.hasplugin("benchmark") or config.getoption("benchmark_disable"):
             return best_of(job, runs)
-        result = self.benchmark.pedantic(job, rounds=runs)
-        return min(first, self.benchmark.stats["min"]), result
+        self.benchmark = benchmark = self.request.getfixturevalue("benchmark")
+        result = benchmark.pedantic(job, rounds=runs)
+        return min(first, benchmark.stats["min"]), result
 
     peer = staticmethod(best_of)
 

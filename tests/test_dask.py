@@ -151,3 +151,12 @@ def test_lazy_scores_are_those_of_the_fit_that_made_them(client):
     lazy, expected = model.decision_function(pieces(X)), model.decision_function(X)
     model.fit(X + 3)
     assert_array_equal(lazy.compute(), expected)
+
+
+def test_columns_and_labels_of_the_same_files_stay_in_step(client, tmp_path):
+    X, y = table(800, columns=10)
+    frame = pd.DataFrame(X).add_prefix("x")
+    dd.from_pandas(frame.assign(y=y), npartitions=4).to_parquet(tmp_path)
+    files = dd.read_parquet(tmp_path)
+    model = CascadeSVC().fit(files.drop(columns="y"), files["y"])
+    assert_allclose(model.decision_function(frame), CascadeSVC().fit(frame, y).decision_function(frame), atol=5e-3)

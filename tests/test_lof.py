@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from sklearn.neighbors import LocalOutlierFactor
 
 from gpusvdd import SubsampledLOF
@@ -55,3 +56,21 @@ def test_constant_columns_and_units_change_nothing(rng):
     X = rng.normal(size=(900, 3))
     changed = SubsampledLOF().fit(np.c_[X * [1e5, 1, 1e-5] + 3, np.full(900, 7.0)])
     assert_allclose(changed.outlier_index_, SubsampledLOF().fit(X).outlier_index_, rtol=1e-2)
+
+
+@pytest.mark.parametrize(("metric", "standardize"), [("euclidean", True), ("euclidean", False), ("cosine", False)])
+def test_sparse_rows_give_the_dense_indices(device, rng, metric, standardize):
+    X = sparse.random_array((400, 60), density=0.15, rng=rng).toarray()
+    X[5:9], X[:, 0] = X[4], rng.normal(size=400) + (1e6 if metric == "euclidean" else 0)
+    options = {"metric": metric, "standardize": standardize, "n_rounds": 2}
+    expected, model = SubsampledLOF(**options).fit(X), SubsampledLOF(**options).fit(sparse.csr_array(X))
+    assert_allclose(model.outlier_index_, expected.outlier_index_, rtol=1e-4)
+    assert_allclose(model.set_params(device=device).score_samples(X), -expected.outlier_index_, rtol=1e-4)
+    assert_allclose(model.explain(X[20:30]), expected.explain(X[20:30]), atol=1e-4)
+
+
+def test_very_wide_rows_stay_sparse_or_are_refused(rng):
+    X = sparse.random_array((600, 500_000), density=2e-5, format="csr", rng=rng)
+    assert np.isfinite(SubsampledLOF().fit(X).outlier_index_).all()
+    with pytest.raises(ValueError, match="stay sparse only"):
+        SubsampledLOF(metric="manhattan").fit(X)

@@ -208,7 +208,7 @@ def test_comparison_networks_sort(k, rng):
 
 
 @pytest.mark.parametrize("squared", [False, True])
-@pytest.mark.parametrize(("columns", "n_cells"), [(1, 2), (26, 32), (37, 256), (300, 256)])
+@pytest.mark.parametrize(("columns", "n_cells"), [(1, 2), (26, 32), (37, 256), (300, 256), (1100, 32)])
 def test_cells(backend, rng, squared, columns, n_cells):
     X, low, factor = rng.normal(size=(300, columns)), np.full(columns, -2.0), np.full(columns, n_cells / 4)
     cells = backend.to_cells(backend.asarray(X), low, factor, n_cells)

@@ -66,6 +66,10 @@ class Space:
         return math.sqrt(self.gamma * self.exponent_unit) / self.deviation
 
     @cached_property
+    def is_shifted(self) -> bool:
+        return bool(self.origin.any())
+
+    @cached_property
     def _residual_mean(self) -> np.ndarray | None:
         return None if np.array_equal(self.mean, self.origin) else (self.mean - self.origin) * self.factor
 

@@ -66,6 +66,15 @@ def as_matrix(X: Any, min_rows: int = 1) -> Array:
     """`X` as a numeric 2-D NumPy, CuPy or CSR array, copied only where it must be."""
     if type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "biuf" and X.size:
         return X
+    if (
+        sparse.issparse(X)
+        and X.format == "csr"
+        and X.dtype.kind == "f"
+        and X.ndim == 2
+        and X.nnz
+        and X.has_canonical_format
+    ):
+        return X
     X = device_array(X)
     if on_gpu(X):
         if X.ndim != 2 or X.dtype.kind not in "biuf" or X.shape[0] < min_rows or not X.shape[1]:

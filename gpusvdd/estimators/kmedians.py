@@ -18,13 +18,13 @@ from gpusvdd.estimators.parameters import AUTO, FLAG, Rule, number, one_of, whol
 from gpusvdd.partitions import InMemory
 from gpusvdd.partitions.duplicates import Distinct
 from gpusvdd.partitions.moments import moments
-from gpusvdd.partitions.piece import Piece, as_dense
+from gpusvdd.partitions.piece import Piece
 from gpusvdd.partitions.sampling import fetch_rows
 from gpusvdd.solver.grid import fenced_range
 from gpusvdd.solver.kmedians import Metric, assign, cluster, random_centres, seed_centres
 
 SAMPLE_ROWS, SAMPLE_PER_CLUSTER = 4096, 16
-FEW_CLUSTERS, RESTARTS = 64, 4
+FEW_CLUSTERS, RESTARTS, TRIAL_ITERATIONS = 64, 4, 4
 WIDEST = 60_000  # A squared distance between cells must fit 32 bits.
 Grid = tuple[np.ndarray, np.ndarray, int]
 
@@ -133,7 +133,7 @@ class GridKMedians(ClusterMixin, Estimator):
             )
             stats = moments(training.parts)
             whole_range = stats.least, stats.most
-            low, high = fenced_range(as_dense(sample.X), self.clip, *whole_range) if self.clip else whole_range
+            low, high = fenced_range(sample.X, self.clip, *whole_range) if self.clip else whole_range
             self._grid = grid = (
                 low,
                 (high > low) * self.n_cells / np.where(high > low, high - low, 1.0),
@@ -166,15 +166,15 @@ class GridKMedians(ClusterMixin, Estimator):
                 raise ValueError(f"init has shape {centres.shape}, but must be {self.n_clusters, self.n_features_in_}.")
             return CPU.to_cells(centres, *self._grid)
         tries = (RESTARTS if self.n_clusters <= FEW_CLUSTERS else 1) if self.n_init == "auto" else self.n_init
-        starts = [
-            random_centres(sample, self.n_clusters, rng)
-            if self.init == "random"
-            else seed_centres(sample, self.n_clusters, metric, rng)
-            for _ in range(tries)
-        ]
+        if self.init == "random":
+            starts = [random_centres(sample, self.n_clusters, rng) for _ in range(tries)]
+        else:
+            points = CPU.cell_points(sample.X, metric.n_cells)
+            starts = [seed_centres(sample, points, self.n_clusters, rng) for _ in range(tries)]
         if tries == 1:
             return starts[0]
-        return min((cluster(InMemory(sample), s, metric, self.max_iter) for s in starts), key=lambda c: c.cost).centres
+        trials = [cluster(InMemory(sample), start, metric, min(self.max_iter, TRIAL_ITERATIONS)) for start in starts]
+        return min(trials, key=attrgetter("cost")).centres
 
     def _cluster_numbers(self, backend: Backend, X: Array) -> Array:
         cells, centres = backend.to_cells(X, *self._grid), backend.asarray(self._centres)

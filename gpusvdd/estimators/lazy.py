@@ -16,23 +16,23 @@ from gpusvdd.partitions.piece import Piece
 dask, da = require("dask", "dask"), require("dask.array", "dask")
 
 
-def _blocks(collection: Any, dimensions: int) -> list[Any]:
-    """The partitions, each with all its columns."""
+def _blocks(collection: Any, dimensions: int, in_step: bool = False) -> list[Any]:
+    """The partitions, each with all its columns. With `in_step`, they stay as the user sees them."""
     if collection.ndim != dimensions:
         raise ValueError(f"Expected a Dask collection of {dimensions} dimension(s), but this has {collection.ndim}.")
     if isinstance(collection, da.Array):
         whole_rows = collection.rechunk({1: -1}) if dimensions == 2 and collection.numblocks[1] > 1 else collection
         return list(whole_rows.to_delayed().flat)
-    return list(collection.to_delayed())
+    # Dask's optimiser joins a frame's partitions by how many columns it reads, so X and y would part ways.
+    return list(collection.to_delayed(optimize_graph=not in_step))
 
 
-def _matching_blocks(values: Any, X: Any, name: str) -> list[Any]:
-    count = X.numblocks[0] if isinstance(X, da.Array) else X.npartitions
+def _matching_blocks(values: Any, X: Any, count: int, name: str) -> list[Any]:
     if values is None or np.isscalar(values):
         return [values] * count
     if isinstance(X, da.Array) and not np.isnan(X.shape[0]) and np.shape(values) == X.shape[:1]:
         values = da.asarray(values).rechunk(X.chunks[:1])
-    if not inputs.is_dask(values) or len(blocks := _blocks(values, 1)) != count:
+    if not inputs.is_dask(values) or len(blocks := _blocks(values, 1, in_step=True)) != count:
         raise ValueError(f"{name} must be a Dask array or series with the same {count} partitions as X.")
     return blocks
 
@@ -68,8 +68,9 @@ def cluster_training(X: Any, y: Any, sample_weight: Any, device: str) -> Iterato
         client = distributed.get_client()
     except ValueError as error:
         raise ValueError("Fitting a Dask collection needs a cluster. Create a distributed.Client first.") from error
-    blocks, labels = _blocks(X, 2), _matching_blocks(y, X, "y")
-    weights = _matching_blocks(sample_weight, X, "sample_weight")
+    blocks = _blocks(X, 2, in_step=y is not None or sample_weight is not None)
+    labels = _matching_blocks(y, X, len(blocks), "y")
+    weights = _matching_blocks(sample_weight, X, len(blocks), "sample_weight")
     if device.startswith("cuda:"):
         raise ValueError(
             f"device={device!r} cannot apply to a cluster, where each worker uses the first GPU that it sees. "
@@ -100,7 +101,7 @@ def _score_block(scorer: Callable[[Any], Any], X: Any) -> Any:
 
 def lazily(X: Any, scorer: Callable[[Any], Any], like: np.ndarray) -> Any:
     """A Dask array of `scorer` applied to each partition. `like` has the result's type and columns."""
-    blocks, shared = _blocks(X, 2), dask.delayed(scorer, pure=False, traverse=False)
+    blocks, shared = _blocks(X, 2, in_step=True), dask.delayed(scorer, pure=False, traverse=False)
     meta = like[:0]
     if type(X._meta).__module__.startswith(("cupy", "cudf")):
         meta = choose("cuda").asarray(meta)

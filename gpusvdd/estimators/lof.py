@@ -19,12 +19,14 @@ from gpusvdd.partitions.sampling import fetch_rows
 from gpusvdd.solver.lof import Samples, Scorer, draw_samples
 from gpusvdd.solver.progress import report
 
+MOST_SAMPLE_VALUES = 1 << 28
 CHUNK_VALUES = 1 << 21  # Of prepared rows and their sums, at a time.
 
 
 def _indices(piece: Piece, samples: Samples) -> np.ndarray:
     scorer, indices = Scorer(piece.backend, samples), np.empty(len(piece))
-    step = 64 + CHUNK_VALUES * (1 if piece.backend is CPU else 32) // (piece.X.shape[1] + 6 * len(samples.reach))
+    stored = piece.X.size // max(len(piece), 1) if samples.wide else piece.X.shape[1]
+    step = 64 + CHUNK_VALUES * (1 if piece.backend is CPU else 32) // (stored + 6 * len(samples.reach))
     for start in range(0, len(piece), step):
         report("scoring rows", start / len(piece))
         indices[start : start + step] = piece.backend.to_host(scorer.index(piece.X[start : start + step]))
@@ -111,15 +113,24 @@ class SubsampledLOF(Detector):
         return 96 + 40 * len(self._samples["reach"])
 
     def _reference_count(self) -> int:
-        return len(self._samples["rows"])
+        return self._samples["reach"].size
 
-    def _frame(self, training: Training) -> tuple[np.ndarray, np.ndarray]:
-        stats = moments(training.parts)
+    def _keeps_sparse(self, backend: Backend) -> bool:
+        return backend is CPU and bool(self._samples["wide"])
+
+    def _frame(self, training: Training) -> tuple[np.ndarray, np.ndarray, bool]:
+        """The origin, the unit of each column, and whether the rows stay sparse about that origin."""
+        stats, cosine = moments(training.parts), self.metric == "cosine"
         if self.standardize:
-            return standardisation(training.parts, stats)
-        # No index depends on a common unit, nor, angles aside, on the origin. Float32 does.
-        origin = np.zeros(training.columns) if self.metric == "cosine" else stats.typical
-        return origin, np.full(training.columns, math.sqrt((stats.variance + (stats.mean - origin) ** 2).mean()) or 1.0)
+            origin, deviation = standardisation(training.parts, stats)
+        else:
+            # No index depends on a common unit, nor, angles aside, on the origin. Float32 does.
+            origin = np.zeros(training.columns) if cosine else stats.typical
+            deviation = np.full(
+                training.columns, math.sqrt((stats.variance + (stats.mean - origin) ** 2).mean()) or 1.0
+            )
+        wide = stats.is_sparse and stats.is_thin and self.metric != "manhattan" and not (cosine and self.standardize)
+        return stats.sparse_origin if wide and not cosine else origin, deviation, wide
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Draw the samples from `X` and give each of its rows an index. `y` is ignored."""
@@ -131,18 +142,27 @@ class SubsampledLOF(Detector):
             )
             drawn = drawn.repeat(2, axis=1) if size == 1 else drawn
             distinct, places = np.unique(drawn.ravel(), return_inverse=True)
-            rows = as_dense(fetch_rows(training.parts, training.lengths, distinct).X)[places]
+            origin, deviation, wide = self._frame(training)
+            if not wide and drawn.size * training.columns > MOST_SAMPLE_VALUES:
+                raise ValueError(
+                    f"The samples would hold over {MOST_SAMPLE_VALUES:,} values. Lower n_rounds or sample_size. "
+                    "Sparse rows stay sparse only with metric='euclidean', or with 'cosine' and standardize=False."
+                )
+            rows = fetch_rows(training.parts, training.lengths, distinct).X[places]
             self.n_neighbors_ = min(int(self.n_neighbors), drawn.shape[1] - 1)
             blank = (np.zeros(drawn.shape, np.float32) for _ in range(2))
-            samples = Samples(self.metric, *self._frame(training), self.n_neighbors_, rows, *blank)
+            samples = Samples(
+                self.metric, origin, deviation, self.n_neighbors_, wide, rows if wide else as_dense(rows), *blank
+            )
             backend = CPU if training.whole is None else training.whole.backend
-            within = backend.to_host(Scorer(backend, samples).learn(self.floor))
+            scorer = Scorer(backend, samples)
+            scorer.learn(self.floor)
             self._samples = vars(samples)
             self.outlier_index_ = np.concatenate(training.parts.gather(_indices, samples))
             # The threshold serves `predict`, which scores against every sample whatever `scoring` says.
             self.offset_ = -float(np.quantile(self.outlier_index_, 1 - self.contamination))
             if self.scoring == "sampled":
-                self.outlier_index_[distinct] = np.bincount(places, within.ravel()) / np.bincount(places)
+                self.outlier_index_[distinct] = np.bincount(places, scorer.index_within()) / np.bincount(places)
                 self._warn_of_undrawn(len(distinct), training.rows, size)
         return self
 
@@ -170,7 +190,7 @@ class SubsampledLOF(Detector):
 
     def _contributions(self, backend: Backend, X: Array) -> Array:
         xp, scorer = backend.xp, self._cached(backend, self._build_scorer)
-        x, Z = scorer.prepare(X).values.astype(np.float64), scorer.points.values.astype(np.float64)
+        x, Z = as_dense(scorer.prepare(X).values).astype(np.float64), scorer.points.values.astype(np.float64)
         if self._samples["metric"] == "manhattan":
             gaps: Array = sum(abs(x[:, column, None] - Z[:, column]) for column in range(Z.shape[1]))
         else:

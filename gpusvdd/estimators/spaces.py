@@ -13,7 +13,6 @@ from gpusvdd.partitions.moments import Moments, moments, standardisation
 from gpusvdd.partitions.sampling import sample_rows
 
 FEW_COLUMNS = 8  # Up to here, direct differences cost no more than dot products, and they do not cancel.
-SPARSE_DENSITY = 0.25
 DISTANCE_ROWS = 1000
 
 
@@ -29,10 +28,8 @@ def _mean_distance(training: Training, deviation: np.ndarray, seed: int) -> floa
 
 def arranged(space: Space, stats: Moments) -> Space:
     """`space` with the origin and the cheapest arithmetic that suit the data."""
-    columns, thin = len(stats.mean), stats.density < SPARSE_DENSITY
+    columns, thin, origin = len(stats.mean), stats.is_thin, stats.sparse_origin
     if stats.is_sparse and thin:
-        # Centring a column that is far from zero costs no sparsity, since such a column is nearly full.
-        origin = np.where(stats.mean**2 > 16 * stats.variance, stats.mean, 0.0)
         space = replace(space, origin=origin if space.gaussian else origin * (space.mean != 0), sparse=True, wide=True)
     elif space.gaussian and thin and columns > FEW_COLUMNS:
         space = replace(space, origin=stats.typical, sparse=True)

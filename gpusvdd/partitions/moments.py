@@ -9,6 +9,7 @@ from gpusvdd.partitions import Partitions
 from gpusvdd.partitions.piece import Piece
 
 GLANCE = 31  # Rows from which to guess each column's median.
+THIN = 0.25
 OUTLYING = 6.0  # Deviations beyond which a value is left out of its column's moments.
 
 
@@ -24,6 +25,16 @@ class Moments:
     typical: np.ndarray  # A rough median.
     density: float  # Roughly the share of values that differ from `typical`.
     is_sparse: bool
+
+    @property
+    def is_thin(self) -> bool:
+        """Whether skipping the typical values pays."""
+        return self.density < THIN
+
+    @property
+    def sparse_origin(self) -> np.ndarray:
+        """Zero, but for columns that are far from it. Those are nearly full, so centring them costs no sparsity."""
+        return np.where(self.mean**2 > 16 * self.variance, self.mean, 0.0)
 
     @property
     def varying(self) -> np.ndarray:

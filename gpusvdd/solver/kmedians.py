@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpusvdd.backends import CPU
-from gpusvdd.backends.space import Array
+from gpusvdd.backends.space import Array, Points
 from gpusvdd.partitions import Partitions
 from gpusvdd.partitions.piece import Piece
 from gpusvdd.solver.progress import report
@@ -39,9 +39,9 @@ class Clustering:
     iterations: int = 0
 
 
-def seed_centres(sample: Piece, count: int, metric: Metric, rng: np.random.Generator) -> np.ndarray:
+def seed_centres(sample: Piece, points: Points, count: int, rng: np.random.Generator) -> np.ndarray:
     """Greedy k-means++: of several cells drawn by squared distance, take the one that lowers the total most."""
-    points, n = CPU.cell_points(sample.X, metric.n_cells, squared=True), len(sample)
+    n = len(sample)
     costs = np.full(n + 64, np.inf, points.space.dtype)
     tries, chosen = min(MOST_CANDIDATES, 2 + 4 * int(math.log(count))), [int(sample.draw(1, rng)[0])]
     for number in range(1, count):

@@ -1,12 +1,12 @@
 """The local outlier factor (Breunig et al.) of any row, against a few small samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from gpusvdd.backends import CPU
 from gpusvdd.backends.protocol import Backend
-from gpusvdd.backends.space import ABSOLUTE, SQUARED, Array, Points, Space
-from gpusvdd.partitions.piece import as_dense
+from gpusvdd.backends.space import ABSOLUTE, DOT, SQUARED, Array, Points, Space
 
 EPSILON = 1e-10  # As scikit-learn's: keeps the density of many equal rows finite.
 
@@ -32,7 +32,8 @@ class Samples:
     mean: np.ndarray
     deviation: np.ndarray
     neighbors: int
-    rows: np.ndarray
+    wide: bool  # The rows are sparse, and so is their difference from `mean`.
+    rows: Array
     reach: np.ndarray
     density: np.ndarray
 
@@ -45,14 +46,26 @@ class Scorer:
         self.space = Space.of_distance(
             samples.mean, samples.deviation, ABSOLUTE if samples.metric == "manhattan" else SQUARED
         )
+        if samples.wide and backend is CPU:
+            # Only dot products skip zeros. They cancel, hence float64; this gamma leaves the rows unscaled.
+            self.space = replace(
+                self.space, gamma=self.space.gamma / 2, form=DOT, dtype="float64", sparse=True, wide=True
+            )
         self.points = self.prepare(backend.asarray(samples.rows))
-        self.reach, self.density = backend.asarray(samples.reach), backend.asarray(samples.density)
+        self.reach, self.density = (
+            backend.asarray(line, self.space.dtype) for line in (samples.reach, samples.density)
+        )
 
     def prepare(self, X: Array) -> Points:
-        points = self.backend.prepare(as_dense(X), self.space)
+        points = self.backend.prepare(X, self.space)
         if self.samples.metric == "cosine":
             # Between rows of squared length 1/2, the squared distance is the cosine distance. Zero rows stay zero.
-            points.values /= self.backend.xp.sqrt(2 * points.norms + (points.norms == 0))[:, None]
+            lengths = self.backend.xp.sqrt(2 * points.norms + (points.norms == 0))
+            points.terms /= lengths * lengths
+            if self.space.wide:
+                points.values.data /= lengths.repeat(np.diff(points.values.indptr))
+            else:
+                points.values /= lengths[:, None]
         return points
 
     def _sums(self, x: Points, rounds: slice) -> Array:
@@ -68,16 +81,22 @@ class Scorer:
         # A running sum adds the rounds in order, whatever the batch.
         return ((reach.astype(np.float64) + EPSILON) * density).cumsum(axis=0)[-1] / len(reach)
 
-    def learn(self, floor: float) -> Array:
-        """Fill in the samples' k-distances and densities. Returns (rounds, size): each row's LOF within its sample."""
-        xp, (rounds, size) = self.backend.xp, self.reach.shape
-        within = xp.empty((rounds, size))
-        for number in range(rounds):
-            own, one = self.points[number * size : (number + 1) * size], slice(number, number + 1)
-            distances = self.backend.to_host(self._sums(own, one)[0, 0])
-            typical = np.median(distances[distances > 0]) if distances.any() else 1.0
-            self.reach[number] = self.backend.asarray(np.maximum(distances, floor * typical), np.float32)
-            self.density[number] = 1 / (self._sums(own, one)[1, 0] + EPSILON)
-            within[number] = self._sums(own, one)[2, 0] / self.density[number]
+    def _within(self, number: int) -> Array:
+        """(3, size): one round's sample against itself."""
+        size = self.reach.shape[1]
+        return self._sums(self.points[number * size : (number + 1) * size], slice(number, number + 1))[:, 0]
+
+    def learn(self, floor: float) -> None:
+        """Fill in the samples' k-distances and densities."""
+        for number in range(len(self.reach)):
+            distances = np.sort(found := self.backend.to_host(self._within(number)[0]))
+            positive = distances[distances > 0]
+            median = (positive[len(positive) // 2] + positive[~(len(positive) // 2)]) / 2 if len(positive) else 1.0
+            self.reach[number] = self.backend.asarray(np.maximum(found, floor * median), self.space.dtype)
+            self.density[number] = 1 / (self._within(number)[1] + EPSILON)
         self.samples.reach, self.samples.density = self.backend.to_host(self.reach), self.backend.to_host(self.density)
-        return within
+
+    def index_within(self) -> np.ndarray:
+        """(rounds * size): each sample row's LOF within its own sample."""
+        densities = [self.backend.to_host(self._within(number)[2]) for number in range(len(self.reach))]
+        return np.concatenate(densities) / self.samples.density.ravel()

@@ -18,6 +18,7 @@ INNER_SHARE = 0.03  # A working set is solved to this share of the outer gap,
 INNER_STEPS = 20  # or for this many SMO steps per row of it.
 WIDTH = 4  # Working sets start at this multiple of the root of the problem's size: narrow ones are cheapest,
 WIDEN_EVERY = 6  # until slow progress shows that many rows are free.
+ALL_AT_ONCE = 320  # Rows up to which one working set holds them all.
 SHRINK_EVERY, SHRINK_FROM = 6, 6000  # Steps, and rows of a problem.
 BAND_SIZE, BAND_SHARE = 0.6, 0.03  # A band is worth solving if this small, and is solved to this share of the gap.
 PATIENCE = 100  # Steps without a new lowest gap, where rounding may be the cause.
@@ -45,7 +46,10 @@ def new_batch(
 ) -> Batch:
     """`vectors` are beta, the gradient, the box and the linear term. A share `busy` of the rows is sure to move."""
     problems, longest = len(starts) - 1, int(np.diff(starts).max())
-    width = min(backend.working_set, 64 * math.ceil(max(WIDTH * math.sqrt(longest), longest * busy) / 64))
+    width = min(
+        backend.working_set,
+        64 * math.ceil(max(WIDTH * math.sqrt(longest), longest * (1 if longest <= ALL_AT_ONCE else busy)) / 64),
+    )
     sets = backend.xp.zeros((problems, width), np.int32), backend.xp.zeros(problems, np.int32)
     beta, gradient, lower, upper, linear = vectors
     return Batch(points, starts, beta, gradient, lower, upper, linear, *sets, steps)
@@ -91,7 +95,7 @@ def _solve_band(backend: Backend, batch: Batch, lines: Mapping[int, list[float]]
 def take_steps(backend: Backend, batch: Batch, watches: Mapping[int, Watch]) -> None:
     """Advance the watched problems of `batch` until every watch is content."""
     live = np.array(list(watches))
-    may_shrink = np.diff(batch.starts).max() >= SHRINK_FROM
+    longest = int(np.diff(batch.starts).max())
     for step in count(1):
         width = batch.members.shape[1]
         if step % WIDEN_EVERY == 0 and width < backend.working_set:
@@ -103,8 +107,9 @@ def take_steps(backend: Backend, batch: Batch, watches: Mapping[int, Watch]) -> 
         if not lines:
             return
         live = np.array(list(lines))
-        if may_shrink and step % SHRINK_EVERY == 0 and _solve_band(backend, batch, lines, watches):
+        if longest >= SHRINK_FROM and step % SHRINK_EVERY == 0 and _solve_band(backend, batch, lines, watches):
             continue
-        targets = np.array([max(watches[p].stop / 2, INNER_SHARE * (line[0] - line[1])) for p, line in lines.items()])
+        share = 0.0 if longest <= width else INNER_SHARE
+        targets = np.array([max(watches[p].stop / 2, share * (line[0] - line[1])) for p, line in lines.items()])
         max_steps = int(min(INNER_STEPS * width, *(watches[p].max_steps - line[3] for p, line in lines.items())))
         backend.update(batch, live, backend.smo(batch, live, backend.gram(batch, live), targets, max_steps))

@@ -11,7 +11,7 @@ from gpusvdd.backends.cpu import endings, lof, pegasos, rows, smo
 from gpusvdd.backends.cpu.threads import aligned, forget_thread_limit, scratch, spread
 from gpusvdd.backends.cpu.tiles import Selection, panel_lanes, sweep
 from gpusvdd.backends.protocol import Backend, Batch, Moves
-from gpusvdd.backends.space import ABSOLUTE, DOT, Array, Points, Space
+from gpusvdd.backends.space import DOT, Array, Points, Space
 
 MIRROR_BLOCK = 1024  # Rows whose terms are added in the tiles' own precision.
 
@@ -42,7 +42,7 @@ class CpuBackend(Backend):
     def asarray(self, array: Array, dtype: Any = None) -> Array:
         if not isinstance(array, np.ndarray):
             if sparse.issparse(array):
-                return array
+                return array if dtype in (None, array.dtype) else array.astype(dtype)
             array = array.get() if hasattr(array, "__cuda_array_interface__") else array
         if isinstance(array, np.ndarray) and array.size > 50_000 and array.ndim == 2 and array.dtype == dtype:
             array = array if array.flags.c_contiguous else rows.in_c_order(array)
@@ -138,24 +138,24 @@ class CpuBackend(Backend):
         pegasos.walk(gram[0], margins.copy(), signs, thresholds, step, hits)
         return hits
 
-    def cell_points(self, cells: np.ndarray, n_cells: int, squared: bool) -> Points:
-        """Cells as rows for the tiles, in a type that holds every distance exactly."""
+    def cell_points(self, cells: np.ndarray, n_cells: int) -> Points:
+        """Cells as rows for the tiles, in a type that holds every squared distance exactly."""
         d = cells.shape[1]
-        dtype = "float32" if d * n_cells ** (1 + squared) < 2**23 else "float64"
-        space = Space.of_distance(np.zeros(d), np.ones(d), DOT if squared else ABSOLUTE, dtype)
+        dtype = "float32" if d * n_cells**2 < 2**23 else "float64"
+        space = Space.of_distance(np.zeros(d), np.ones(d), DOT, dtype)
         values = cells.astype(dtype)
         norms = np.einsum("ij,ij->i", values, values)
         return Points(space, values, norms, space.terms(values, norms, np))
 
     def nearest_cell(self, cells: Array, centres: Array, n_cells: int, squared: bool) -> tuple[Array, Array]:
-        if not squared and byte_cells.fits_in_shorts(centres, n_cells):
+        if not squared:
             return byte_cells.nearest_manhattan(cells, centres, n_cells)
         where, cost, step = np.empty(len(cells), np.int64), np.empty(len(cells)), 1 + (1 << 22) // cells.shape[1]
-        z = self.cell_points(centres, n_cells, squared)
+        z = self.cell_points(centres, n_cells)
         for part in (slice(start, start + step) for start in range(0, len(cells), step)):
-            x = self.cell_points(cells[part], n_cells, squared)
+            x = self.cell_points(cells[part], n_cells)
             where[part], peak = self.nearest(x, z)
-            cost[part] = (peak + x.terms) * (1 + squared)
+            cost[part] = (peak + x.terms) * 2
         return where, np.abs(cost)
 
     def seed_costs(self, candidates: Points, x: Points, weight: Array, costs: Array, commit: bool) -> Array:

@@ -12,6 +12,7 @@ from gpusvdd.backends.cpu.vector import PANEL_BYTES, at, filled, if_less, load_p
 from gpusvdd.backends.space import Array
 
 LARGEST_SHORT = 2**16 - 1
+STRIP = 64  # Columns staged at a time, so that their lines stay in the first-level cache.
 
 
 @loop
@@ -38,46 +39,46 @@ def to_cells(X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> np.
 @loop
 def _nearest(tickets: Any, cells: Any, centres: Any, sums: Any, group: int, work: Any, found: Any) -> None:
     """Manhattan distance as `sum(a) + sum(b) - 2 sum(min(a, b))`, with a row in each lane."""
-    (n, d), panel, shorts = cells.shape, at(work[0], 0), at(work[1], 0)
+    (n, d), panel, totals = cells.shape, at(work[0], 0), at(work[1], 0)
     for task in claimed(at(tickets, 0)):
         start = task * PANEL_BYTES
         used = min(PANEL_BYTES, n - start)
-        for lane in range(used):
-            row, own = at(cells, (start + lane) * d), 0
-            for c in range(d):
-                panel[c * PANEL_BYTES + lane] = row[c]
-                own += row[c]
-            shorts[lane] = own
+        for column in range(0, d, STRIP):
+            for lane in range(used):
+                row = at(cells, (start + lane) * d)
+                for c in range(column, min(column + STRIP, d)):
+                    panel[c * PANEL_BYTES + lane] = row[c]
         zero = filled(load_panel(panel, 0), 0)
-        least, where = widened(zero) + LARGEST_SHORT, widened(zero)
+        least, where = widened(zero, totals) - 1, widened(zero, totals)
+        own = where
+        for c in range(d):
+            own = own + widened(load_panel(panel, c * PANEL_BYTES), totals)
+        store(totals, 0, own)
         for j in range(len(centres)):
-            centre, shared = at(centres, j * d), widened(zero)
+            centre, shared = at(centres, j * d), widened(zero, totals)
             for column in range(0, d, group):
                 within_a_byte = zero
                 for c in range(column, min(column + group, d)):
                     within_a_byte = within_a_byte + minimum(load_panel(panel, c * PANEL_BYTES), centre[c])
-                shared = shared + widened(within_a_byte)
+                shared = shared + widened(within_a_byte, totals)
             # Each row's own sum is added at the end; sums[j] is raised so that this cannot go below zero.
             distance = at(sums, j)[0] - shared - shared
             where, least = if_less(distance, least, j, where), minimum(distance, least)
-        store(shorts, PANEL_BYTES, where)
-        store(shorts, 2 * PANEL_BYTES, least)
+        store(totals, PANEL_BYTES, where)
+        store(totals, 2 * PANEL_BYTES, least)
         for lane in range(used):
-            at(found[0], start)[lane] = shorts[PANEL_BYTES + lane]
-            at(found[1], start)[lane] = np.int64(shorts[2 * PANEL_BYTES + lane]) + shorts[lane] - found[2]
-
-
-def fits_in_shorts(centres: np.ndarray, n_cells: int) -> bool:
-    return max(len(centres), 2 * centres.shape[1] * n_cells) < LARGEST_SHORT
+            at(found[0], start)[lane] = totals[PANEL_BYTES + lane]
+            at(found[1], start)[lane] = np.int64(totals[2 * PANEL_BYTES + lane]) + totals[lane] - found[2]
 
 
 def nearest_manhattan(cells: np.ndarray, centres: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
     (n, d), group = cells.shape, 255 // (n_cells - 1)
     where, cost, lift = np.empty(n, np.int64), np.empty(n), d * n_cells
-    sums = (centres.sum(axis=1) + lift).astype(np.uint16)
+    kind = "uint16" if max(len(centres), 2 * lift) < LARGEST_SHORT else "uint32"
+    sums = (centres.sum(axis=1) + lift).astype(kind)
 
     def job(tickets: Any) -> None:
-        work = scratch("cells", d * PANEL_BYTES, "uint8"), scratch("cells", 3 * PANEL_BYTES, "uint16")
+        work = scratch("cells", d * PANEL_BYTES, "uint8"), scratch("cells", 3 * PANEL_BYTES, kind)
         _nearest(tickets, cells, centres, sums, group, work, (where, cost, lift))
 
     spread(job, -(-n // PANEL_BYTES), cells.size * (0.4 + len(centres) / PANEL_BYTES))

@@ -25,7 +25,9 @@ from gpusvdd.backends.cpu.vector import (
     root,
     store,
 )
-from gpusvdd.backends.space import Points
+from gpusvdd.backends.space import DOT, Points
+
+ROUNDING = 1e-13  # Of a float64 dot product, against the rows' squared lengths.
 
 
 @cache
@@ -84,19 +86,26 @@ def _lof(tickets: Any, sides: Any, kind: Any, network: Any, known: Any, work: An
     form, k, take_root = kind
     x, samples, (rounds, size) = view(sides[0], sides[1], 0), view(sides[2], sides[3], 0), known[0].shape
     pairs = at(network[0], 0), len(network[0]), at(network[1], 0), len(network[1])
-    zeros, n, stride = at(work, 0), sides[1][2][0], out.shape[2]
-    lanes = PANEL_REGISTERS * lanes_of(zeros)
-    nearest, block, panel = at(zeros, lanes), at(zeros, (1 + k) * lanes), at(zeros, (1 + 2 * k) * lanes)
-    gaps = at(panel, x.columns * lanes)
+    terms, panel, n, stride = at(work[0], 0), at(work[1], 0), sides[1][2][0], out.shape[2]
+    lanes = PANEL_REGISTERS * lanes_of(terms)
+    nearest, block, gaps = at(terms, lanes), at(terms, (1 + k) * lanes), at(terms, (1 + 2 * k) * lanes)
     for task in claimed(at(tickets, 0)):
         start = task * lanes
-        stage(x, start, min(lanes, n - start), lanes, panel, not x.sparse)
+        used = min(lanes, n - start)
+        stage(x, start, used, lanes, panel, used > 0)
+        for lane in range(lanes):
+            terms[lane] = x.terms[start + min(lane, used - 1)]
         for r in range(rounds):
             for j in range(0, size, TILE_ROWS):
-                fill(samples, r * size + j, min(TILE_ROWS, size - j), form, panel, zeros, lanes, at(gaps, j * lanes))
+                fill(samples, r * size + j, min(TILE_ROWS, size - j), form, panel, terms, lanes, at(gaps, j * lanes))
+            for j in range(size if form == DOT else 0):
+                # A dot product leaves rounding where two rows are equal, and zero must be zero.
+                both = load_panel(terms, 0) + samples.terms[r * size + j]
+                gap = (load_panel(gaps, j * lanes) + samples.terms[r * size + j]) * -2.0
+                store(gaps, j * lanes, if_less(gap, both * -ROUNDING, 0.0, gap))
             _k_nearest(gaps, size, k, take_root, pairs, nearest, block)
             reach, density = at(known[0], r * size), at(known[1], r * size)
-            for lane in range(0, lanes, lanes_of(zeros)):
+            for lane in range(0, lanes, lanes_of(terms)):
                 edge = load(nearest, (k - 1) * lanes + lane)
                 count = reaches = densities = filled(edge, 0.0)
                 for j in range(size):
@@ -108,6 +117,8 @@ def _lof(tickets: Any, sides: Any, kind: Any, network: Any, known: Any, work: An
                 store(place, 0, edge)
                 store(place, rounds * stride, reaches / count)
                 store(place, 2 * rounds * stride, densities / count)
+        if x.sparse:
+            stage(x, start, used, lanes, panel, not x.sparse)
 
 
 def lof(
@@ -118,10 +129,11 @@ def lof(
     panels = -(-len(x) // lanes)
     out = np.empty((3, rounds, panels * lanes), dtype)
     sides = arrays_of(x), tuple(Selection.all_of(x)), arrays_of(samples), tuple(Selection.all_of(samples))
-    kind, room = (x.space.form, neighbors, take_root), (1 + 2 * neighbors + columns + size + TILE_ROWS) * lanes
+    kind, room = (x.space.form, neighbors, take_root), (1 + 2 * neighbors + size + TILE_ROWS) * lanes
 
     def job(tickets: Any) -> None:
-        _lof(tickets, sides, kind, networks(neighbors), (reach, density), scratch("lof", room, dtype), out)
+        work = scratch("lof", room, dtype), scratch("zeros" if x.space.wide else "panels", columns * lanes, dtype)
+        _lof(tickets, sides, kind, networks(neighbors), (reach, density), work, out)
 
-    spread(job, panels, panels * reach.size * (0.6 * columns + 20))
+    spread(job, panels, panels * reach.size * (0.6 * samples.values.size / len(samples) + 20))
     return out[:, :, : len(x)]

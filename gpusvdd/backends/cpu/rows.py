@@ -220,11 +220,11 @@ def _prepare_sparse(tickets: Any, X: Any, frame: Any, largest: float, stored: An
 
 
 def _prepare_wide(X: Any, space: Space) -> tuple[Any, np.ndarray]:
-    X = sparse.csr_array(X, dtype=np.float64)
-    if space.origin.any():
-        X = X - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(space.origin[None])
+    X = X if sparse.issparse(X) else sparse.csr_array(X)
+    if space.is_shifted:
+        X = sparse.csr_array(X) - sparse.csr_array(np.ones((X.shape[0], 1))) @ sparse.csr_array(space.origin[None])
     data = (X.data * space.factor[X.indices]).clip(-LARGEST[space.dtype], LARGEST[space.dtype]).astype(space.dtype)
-    owners = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+    owners = np.arange(X.shape[0]).repeat(X.indptr[1:] - X.indptr[:-1])
     norms = np.bincount(owners, np.square(data, dtype=np.float64), X.shape[0]).astype(np.float64)
     return sparse.csr_array((data, X.indices, X.indptr), X.shape), norms
 

@@ -230,7 +230,7 @@ def at(typing: Any, source: Any, offset: Any) -> Any:
 
 
 @intrinsic
-def widened(typing: Any, vector: Any) -> Any:
-    """Bytes as 16-bit numbers."""
-    wide = Vector(types.uint16, vector.lanes)
-    return wide(vector), lambda context, builder, _, values: builder.zext(values[0], context.get_value_type(wide))
+def widened(typing: Any, vector: Any, like: Any) -> Any:
+    """Bytes as the wider unsigned numbers that the pointer `like` points to."""
+    wide = Vector(like.dtype, vector.lanes)
+    return wide(vector, like), lambda context, builder, _, values: builder.zext(values[0], context.get_value_type(wide))
