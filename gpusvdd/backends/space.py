@@ -76,7 +76,7 @@ class Space:
     def terms(self, values: Array, norms: Array, xp: Any) -> Array:
         """Each prepared row's own share of the kernel function's argument."""
         if self.gaussian:
-            return (norms * (-0.5 if self.form == DOT else 0.0)).astype(self.dtype)
+            return norms.astype(self.dtype) * -0.5 if self.form == DOT else xp.zeros(norms.shape, self.dtype)
         terms = xp.full(norms.shape, self.coef0 / 2)
         if (mean := self._residual_mean) is not None:
             terms += np.square(mean).sum() / 2 - values @ xp.asarray(mean)

@@ -29,7 +29,8 @@ class Distinct:
         """A value for each distinct row, as a value for each row of `whole`."""
         if self.piece is self.whole:
             return values
-        return values[self.whole.backend.xp.searchsorted(self.piece.ids, self.whole.ids[self._first])]
+        places = (self._first == self.whole.backend.xp.arange(len(self.whole))).cumsum() - 1
+        return values[places[self._first]]
 
     def spread(self, merged: Piece, coef: Array, bound: float) -> tuple[Piece, Array]:
         """Hand each merged row's coefficient to its repeats, filling one to `bound * weight` before the next."""

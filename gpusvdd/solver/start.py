@@ -13,13 +13,10 @@ from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import OneClass, Problem
 from gpusvdd.solver.refine import refine
 
-SHRINK = 9  # A sample has this fraction of the rows.
-SMALLEST_SAMPLE = 600
-SAMPLE_TOL = 0.03
-DENSITY_ROWS = 64  # Where a sample is not worth solving, the plain mean of this many kernels ranks the rows.
-SPARE_SHARE, SPARE_NOISE, SPARE_ROWS = 0.5, 17, 512  # What the pool holds besides the rows expected outside.
-PROBE = 1024
-SMALL = 4000  # Up to here, keeping every row's gradient costs less than scanning.
+SMALL = 4000  # Up to here, keeping every row's gradient costs less than sampling and scanning.
+SHRINK, SAMPLE_TOL = 9, 0.03  # A sample has this fraction of the rows, and is solved this loosely.
+SPARE_SHARE, SPARE_NOISE, SPARE_ROWS = 0.5, 17, 512  # What a pool holds besides the rows expected outside.
+PROBE = 1024  # Rows from which to tell which rank ends the pool.
 
 
 def pool_of(problem: Problem, space: Space, piece: Piece, rank: Array, complete: bool) -> Pool:
@@ -40,15 +37,11 @@ def _ranked_pool(problem: Problem, piece: Piece, model: Expansion, rng: np.rando
     # The more support vectors the sample had, the better it ranks.
     spare = 1 + min(SPARE_SHARE, SPARE_NOISE / math.sqrt(len(model.z)))
     share = spare * needed + SPARE_ROWS / n
-    if share > 0.7 or n <= SMALL:
+    if share > 0.7:
         return pool_of(problem, space, piece, model(points) + linear, complete=True)
-    if n > 4 * PROBE:
-        probe = piece.draw(max(PROBE, n // 100), rng)
-        level = float(xp.sort(model(points[probe]) + linear[probe])[math.ceil(share * len(probe))])
-        rank = model.exact_below(level, piece.X, points) + linear
-    else:
-        rank = model(points) + linear
-        level = float(xp.sort(rank)[int(share * n)])
+    probe = piece.draw(max(PROBE, n // 100), rng)
+    level = float(xp.sort(model(points[probe]) + linear[probe])[math.ceil(share * len(probe))])
+    rank = model.exact_below(level, piece.X, points) + linear
     rows = xp.flatnonzero(rank <= level)
     if float(piece.weight[rows].sum()) * problem.bound < 1.02:
         order = xp.argsort(rank)
@@ -56,31 +49,27 @@ def _ranked_pool(problem: Problem, piece: Piece, model: Expansion, rng: np.rando
     return pool_of(problem, space, piece.take(rows), rank[rows], complete=len(rows) == n)
 
 
+def _whole_pool(problem: Problem, piece: Piece, space: Space) -> Pool:
+    if isinstance(problem, OneClass):
+        return pool_of(problem, space, piece, -piece.points(space).norms, complete=True)
+    # A start from a sample gains two-class problems too little to be worth its code.
+    return Pool(problem, space, piece, piece.backend.xp.zeros(len(piece)), complete=True)
+
+
 def first_pools(problems: list[Problem], pieces: list[Piece], space: Space, seed: int) -> list[Pool]:
+    """Each problem draws from the same seed, so its pool does not depend on the others in the batch."""
+    posed = list(zip(problems, pieces, strict=True))
     large = [
-        index
-        for index, (problem, piece) in enumerate(zip(problems, pieces, strict=True))
-        if isinstance(problem, OneClass) and len(piece) >= SHRINK * SMALLEST_SAMPLE
+        index for index, (problem, piece) in enumerate(posed) if isinstance(problem, OneClass) and len(piece) > SMALL
     ]
-    models = {}
-    if large:
-        rough = [replace(problems[index], tol=SAMPLE_TOL, max_steps=math.inf) for index in large]
-        samples = [pieces[index].sample(len(pieces[index]) // SHRINK, np.random.default_rng(seed)) for index in large]
-        solved = solve(rough, samples, space, seed)
-        models = dict(zip(large, solved, strict=True))
-    pools = []
-    for index, (problem, piece) in enumerate(zip(problems, pieces, strict=True)):
-        xp, rng = piece.backend.xp, np.random.default_rng(seed)
-        if not isinstance(problem, OneClass):
-            # A start from a sample gains two-class problems too little to be worth its code.
-            pools.append(Pool(problem, space, piece, xp.zeros(len(piece)), complete=True))
-        elif index in models:
-            pools.append(_ranked_pool(problem, piece, models[index].expansion(), rng))
-        else:
-            few = piece.take(piece.draw(DENSITY_ROWS, rng))
-            density = Expansion(piece.backend, space, few.X, xp.full(DENSITY_ROWS, 1 / DENSITY_ROWS))
-            pools.append(_ranked_pool(problem, piece, density, rng))
-    return pools
+    rngs = {index: np.random.default_rng(seed) for index in large}
+    rough = [replace(problems[index], tol=SAMPLE_TOL, max_steps=math.inf) for index in large]
+    samples = [pieces[index].sample(len(pieces[index]) // SHRINK, rngs[index]) for index in large]
+    models = dict(zip(large, solve(rough, samples, space, seed), strict=True)) if large else {}
+    return [
+        _ranked_pool(*own, models[index].expansion(), rngs[index]) if index in models else _whole_pool(*own, space)
+        for index, own in enumerate(posed)
+    ]
 
 
 def solve(problems: list[Problem], pieces: list[Piece], space: Space, seed: int) -> list[Pool]:
