@@ -20,7 +20,7 @@ extern "C" __global__ void moments(const raw* x, const double* weight, int n, in
   double figures[5] = {0, 0, 0, infinity(), -infinity()};
   for (index_t i = line; i < n; i += gridDim.x * down) {
     const double value = x[i * columns + c], offset = value - centre;
-    if (value < low || value > high) continue;
+    if (!(value >= low && value <= high)) continue;
     figures[0] += weight[i], figures[1] += weight[i] * offset, figures[2] += weight[i] * offset * offset;
     figures[3] = fmin(figures[3], value), figures[4] = fmax(figures[4], value);
   }

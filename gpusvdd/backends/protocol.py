@@ -62,7 +62,7 @@ class Backend(Protocol):
         """Whether every value is a number of magnitude under `limit`."""
 
     def moments(self, X: Array, weight: Array, centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """(5, d) on the host, over each column's values within `[low, high]`.
+        """(5, d) on the host, over each column's values within `[low, high]`, which NaN is not.
 
         The lines: total weight, weighted sums of `x - centre` and of its square, minimum, maximum.
         """

@@ -31,7 +31,7 @@ def _widened(solution: Solution, problem: OneClass, training: Training, seed: in
     model = Expansion(CPU, space, solution.support.X, solution.coef)
     gradient = model(sample.points(space)) + problem.linear(sample, space)
     order = np.argsort(gradient)
-    outside = np.searchsorted(sample.weight[order].cumsum() * problem.bound, 1.0)
+    outside = int(np.searchsorted(sample.weight[order].cumsum() * problem.bound, 1.0))
     lowered = max(solution.level - gradient[order[min(outside, len(order) - 1)]], 0.0)
     return replace(solution, level=solution.level - lowered, inside=solution.inside - lowered)
 

@@ -6,22 +6,18 @@ from itertools import combinations
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 
-from gpusvdd.backends import CPU
-from gpusvdd.backends.protocol import Backend
-from gpusvdd.backends.space import Array, Space
-from gpusvdd.estimators.classifier import Classifier
+from gpusvdd.backends.space import Space
 from gpusvdd.estimators.labels import required
-from gpusvdd.estimators.one_class import Solution, merged_expansion, warn_unless_converged
+from gpusvdd.estimators.one_class import Solution, warn_unless_converged
+from gpusvdd.estimators.one_vs_one import OneVsOne
 from gpusvdd.estimators.parameters import AUTO, NONE, POSITIVE, Rule, instance, number, one_of, whole
-from gpusvdd.estimators.spaces import kernel_space, space_state
+from gpusvdd.estimators.spaces import kernel_space
 from gpusvdd.estimators.training import Training
 from gpusvdd.partitions import Handle, InMemory, Partitions
 from gpusvdd.partitions.duplicates import Distinct
-from gpusvdd.partitions.piece import Piece, as_dense, join, row_numbers, take_rows
+from gpusvdd.partitions.piece import Piece
 from gpusvdd.solver.cascade import Cascade, last_pools, run_cascade
-from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.pegasos import EPOCHS, FEWEST_STEPS, Schedule, finish_by_pegasos
 from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import Problem, TwoClass
@@ -50,7 +46,7 @@ def _solutions(pools: list[Pool], distinct: Distinct | None) -> list[Solution]:
     return [Solution.of(pool, distinct) for pool in pools]
 
 
-class CascadeSVC(Classifier):
+class CascadeSVC(OneVsOne):
     """A support vector classifier that solves parts of the data, merges their support vectors, and then finishes.
 
     Several classes are fitted one against one. `decision_function`, `support_`, `n_support_`, `dual_coef_`,
@@ -118,7 +114,6 @@ class CascadeSVC(Classifier):
         self._store(locals())
 
     C: float
-    kernel: str
     n_parts: Any
     n_layers: int | None
     finish: str
@@ -127,19 +122,9 @@ class CascadeSVC(Classifier):
     draw: str
     class_weight: Any
     tol: float
-    decision_function_shape: str
 
     def _fit_work(self, rows: int, columns: int) -> float:
         return 0.3 * rows * rows * (columns + 10)
-
-    def _row_work(self) -> float:
-        return len(self.support_) * (self.n_features_in_ + 10.0)
-
-    def _row_scratch(self) -> int:
-        return 96 + 32 * len(self.intercept_)
-
-    def _keeps_sparse(self, backend: Backend) -> bool:
-        return backend is CPU and bool(self._space["wide"])
 
     def _class_factors(self, training: Training) -> np.ndarray:
         totals, labels = training.class_weights, training.classes.tolist()
@@ -178,6 +163,10 @@ class CascadeSVC(Classifier):
                 solutions += parts.fetch(parts.call(_solutions, pools, distinct))
             self.class_weight_ = factors[present]
             self._adopt(solutions, present, training.lengths)
+            self.kkt_gap_ = math.nan if self.finish == "pegasos" else max(solution.gap for solution in solutions)
+            if self.kkt_gap_ >= 2 and not self.n_iter_.all():
+                raise ValueError("The kernel's values are so large that rounding hides the classes. Scale the columns.")
+            warn_unless_converged(self.kkt_gap_, self.tol, int(self.n_iter_.sum()))
         return self
 
     def _solve(self, views: Partitions, problems: list[Problem], space: Space, seed: int) -> Handle:
@@ -198,91 +187,3 @@ class CascadeSVC(Classifier):
             )
             schedules.append(Schedule(problem, int(rows), weight, self.pack_size, packs, self.draw == "survivors"))
         return finish_by_pegasos(views, layers, schedules, plan.seed)
-
-    def _adopt(self, solutions: list[Solution], present: np.ndarray, lengths: list[int]) -> None:
-        """Lay the pairs' coefficients out as LIBSVM does: support vectors by class, a line for each other class."""
-        found, count = join([solution.support for solution in solutions]), len(present)
-        _, firsts, places = np.unique(found.ids, return_index=True, return_inverse=True)
-        order = np.argsort(found.labels[firsts], kind="stable")
-        support, columns = found.take(firsts[order]), np.argsort(order)[places]
-        pairs = np.array(list(combinations(range(count), 2))).repeat([len(s.coef) for s in solutions], axis=0)
-        lines = np.where(found.labels == present[pairs[:, 0]], pairs[:, 1] - 1, pairs[:, 0])
-        # With two classes scikit-learn turns the signs, so that a positive score means the second class.
-        sign = -1.0 if count == 2 else 1.0
-        self.dual_coef_ = np.zeros((count - 1, len(support)))
-        self.dual_coef_[lines, columns] = sign * np.concatenate([solution.coef for solution in solutions])
-        self.intercept_ = self._biases = -sign * np.array([solution.level for solution in solutions])
-        self.support_, self.support_vectors_ = (
-            row_numbers(support.ids, lengths),
-            support.X.astype(np.float64, copy=False),
-        )
-        self.n_support_ = np.bincount(np.searchsorted(present, support.labels), minlength=count).astype(np.int32)
-        if sparse.issparse(self.support_vectors_):
-            self.dual_coef_ = type(self.support_vectors_)(self.dual_coef_)
-        self._space = space_state(max((solution.space for solution in solutions), key=lambda space: space.precision))
-        self.n_iter_ = np.array([solution.steps for solution in solutions])
-        self.kkt_gap_ = math.nan if self.finish == "pegasos" else max(solution.gap for solution in solutions)
-        if self.kernel == "linear":
-            self.intercept_ = self._biases - self.coef_ @ self._space["mean"]
-        if self.kkt_gap_ >= 2 and not self.n_iter_.all():
-            raise ValueError("The kernel's values are so large that rounding hides the classes. Scale the columns.")
-        warn_unless_converged(self.kkt_gap_, self.tol, int(self.n_iter_.sum()))
-
-    def _pair_terms(self) -> list[tuple[Array, np.ndarray]]:
-        """Each pair's support vectors and coefficients."""
-        coef, ends, terms = as_dense(self.dual_coef_), np.cumsum([0, *self.n_support_]), []
-        for first, second in combinations(range(len(self.classes_)), 2):
-            rows = np.r_[ends[first] : ends[first + 1], ends[second] : ends[second + 1]]
-            own = coef[np.where(rows < ends[first + 1], second - 1, first), rows]
-            terms.append((take_rows(self.support_vectors_, rows[own != 0]), own[own != 0]))
-        return terms
-
-    @property
-    def coef_(self) -> np.ndarray:
-        if self.kernel != "linear":
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        return np.stack([coef @ Z for Z, coef in self._pair_terms()])
-
-    def _build_expansions(self, backend: Backend) -> list[Expansion]:
-        space = Space(**self._space)
-        return [merged_expansion(backend, space, Z, coef) for Z, coef in self._pair_terms()]
-
-    def _pair_scores(self, backend: Backend, X: Array) -> Array:
-        """(pairs, rows)"""
-        models = self._cached(backend, self._build_expansions)
-        points = backend.prepare(X, models[0].space)
-        sums = backend.xp.stack([model(points) for model in models])
-        if not (points.space.gaussian or bool(backend.xp.isfinite(sums).all())):
-            raise ValueError(f"The kernel overflows on X, whose largest value is {float(abs(X).max()):g}.")
-        return sums + backend.asarray(self._biases)[:, None]
-
-    def _tallies(self, backend: Backend, scores: Array) -> tuple[Array, Array]:
-        """(classes, rows) twice: votes, and summed scores."""
-        count, start = len(self.classes_), 0
-        votes, sums = backend.xp.zeros((2, count, scores.shape[1]))
-        for first in range(count - 1):
-            own = scores[start : (start := start + count - 1 - first)]
-            votes[first] += (own > 0).sum(axis=0)
-            votes[first + 1 :] += own <= 0
-            sums[first] += own.cumsum(axis=0)[-1]  # In order, whatever the batch.
-            sums[first + 1 :] -= own
-        return votes, sums
-
-    def _decisions(self, backend: Backend, X: Array) -> Array:
-        scores = self._pair_scores(backend, X)
-        if len(self.classes_) == 2:
-            return scores[0]
-        if self.decision_function_shape == "ovo":
-            return scores.T
-        votes, sums = self._tallies(backend, scores)
-        return (votes + sums / (3 * (abs(sums) + 1))).T
-
-    def _class_numbers(self, backend: Backend, X: Array) -> Array:
-        scores = self._pair_scores(backend, X)
-        # A tie goes to the first class, as in LIBSVM.
-        winners = scores[0] >= 0 if len(self.classes_) == 2 else self._tallies(backend, scores)[0].argmax(axis=0)
-        return winners.astype(np.int64)
-
-    def decision_function(self, X: Any) -> Any:
-        """(rows,) for two classes, positive for the second. Else (rows, classes), or (rows, pairs) under "ovo"."""
-        return self._by_rows(X, self._decisions)

@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from scipy.linalg import eigh
 
 from gpusvdd.io import cells
-from gpusvdd.io.moments import FAR, robust_moments
+from gpusvdd.io.moments import robust_moments
 from gpusvdd.io.pieces import Pieces
+from gpusvdd.partitions.moments import OUTLYING
 
 _UNSEEN = -1.0
 _SMALLEST_RESIDUAL = 0.01  # deviations: less is rounding, even if training had none
@@ -62,11 +63,11 @@ class Preparation:
         vectors = eigh(covariance, subset_by_index=(self.width - count, self.width - 1))[1]
         projected = replace(self, centre=centre, components=np.ascontiguousarray(vectors.T[::-1]))
         (mean,), (deviation,) = robust_moments(encoded.map(lambda rows: projected.residual(rows)[:, None]))
-        return replace(projected, residual_limit=max(float(mean + FAR * deviation), _SMALLEST_RESIDUAL))
+        return replace(projected, residual_limit=max(float(mean + OUTLYING * deviation), _SMALLEST_RESIDUAL))
 
     def _products(self, encoded: np.ndarray) -> np.ndarray:
         """The count, sums and products of the features, in one matrix. Far values would claim components."""
-        rows = np.column_stack([np.ones(len(encoded)), self._features(encoded).clip(-FAR, FAR)])
+        rows = np.column_stack([np.ones(len(encoded)), self._features(encoded).clip(-OUTLYING, OUTLYING)])
         return rows.T @ rows
 
     def encode(self, table: pa.Table) -> np.ndarray:

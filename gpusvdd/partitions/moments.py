@@ -1,15 +1,19 @@
 """Column statistics, as a map over pieces and a merge."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
+from gpusvdd.backends.protocol import Backend
+from gpusvdd.backends.space import Array
 from gpusvdd.partitions import Partitions
 from gpusvdd.partitions.piece import Piece
 
 GLANCE = 31  # Rows from which to guess each column's median.
 THIN = 0.25
+Range = tuple[np.ndarray, np.ndarray] | None
 OUTLYING = 6.0  # Deviations beyond which a value is left out of its column's moments.
 
 
@@ -41,28 +45,29 @@ class Moments:
         return (self.most > self.least) & (self.variance > 0)
 
 
-def _measure(piece: Piece, weighted: bool, low: np.ndarray | None, high: np.ndarray | None) -> Moments | None:
-    piece = piece.with_weight_only() if weighted else piece.weighted(piece.backend.xp.ones(len(piece)))
-    if not len(piece):
+def measure(backend: Backend, X: Array, weight: Array, within: Range = None) -> Moments | None:
+    """Of each column's values within its range, gaps skipped; None for no rows. Weights are positive."""
+    n, d = X.shape
+    if not n:
         return None
-    X, d = piece.X, piece.X.shape[1]
     if is_sparse := sparse.issparse(X):
         # A stored value is a safe centre for a full column, and the others are near enough to zero.
-        typical = np.where(np.bincount(X.indices, minlength=d) == len(piece), X[[0]].toarray()[0], 0.0)
-        density = X.nnz / len(piece) / d
+        typical = np.where(np.bincount(X.indices, minlength=d) == n, X[[0]].toarray()[0], 0.0)
+        density = X.nnz / n / d
     else:
-        glance = piece.backend.to_host(X[:: 1 + len(piece) // GLANCE])
-        typical = np.sort(glance, axis=0)[len(glance) // 2].astype(np.float64)
+        glance = backend.to_host(X[:: 1 + n // GLANCE])
+        typical = np.sort(glance, axis=0)[np.isfinite(glance).sum(axis=0) // 2, np.arange(d)].astype(np.float64)
+        typical[np.isnan(typical)] = 0.0
         density = np.count_nonzero(glance != typical) / glance.size
-    low, high = (np.full(d, -np.inf), np.full(d, np.inf)) if low is None or high is None else (low, high)
+    low, high = within or (np.full(d, -np.inf), np.full(d, np.inf))
     # Sums are taken about the median, which neither an offset nor a wild value can move.
-    mass, sums, squares, least, most = piece.backend.moments(X, piece.weight, typical, low, high)
+    mass, sums, squares, least, most = backend.moments(X, weight, typical, low, high)
     divisor = np.where(mass > 0, mass, 1.0)
     variance = np.maximum(squares / divisor - (sums / divisor) ** 2, 0.0)
     return Moments(mass, typical + sums / divisor, variance, least, most, typical, density, is_sparse)
 
 
-def _merge(found: list[Moments | None]) -> Moments:
+def merged(found: Iterable[Moments | None]) -> Moments:
     parts = [part for part in found if part is not None]
     if len(parts) == 1:
         return parts[0]
@@ -74,12 +79,17 @@ def _merge(found: list[Moments | None]) -> Moments:
     return replace(largest, mass=mass, mean=mean, variance=variance, least=least, most=most)
 
 
-def moments(parts: Partitions, weighted: bool = True) -> Moments:
-    return _merge(parts.gather(_measure, weighted, None, None))
+def _measure_piece(piece: Piece, weighted: bool, within: Range) -> Moments | None:
+    piece = piece.with_weight_only() if weighted else piece.weighted(piece.backend.xp.ones(len(piece)))
+    return measure(piece.backend, piece.X, piece.weight, within)
 
 
-def standardisation(parts: Partitions, plain: Moments) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and deviation, unmoved by a few wild values such as a sensor's -9999."""
+def moments(parts: Partitions, weighted: bool = True, within: Range = None) -> Moments:
+    return merged(parts.gather(_measure_piece, weighted, within))
+
+
+def without_wild_values(plain: Moments, remeasure: Callable[[Range], Moments]) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and deviation, unmoved by a few values such as a sensor's -9999. A constant one's is 0."""
     mean, variance, least, most = plain.mean, plain.variance, plain.least, plain.most
     unsettled = plain.varying
     for _ in range(2):
@@ -87,10 +97,15 @@ def standardisation(parts: Partitions, plain: Moments) -> tuple[np.ndarray, np.n
         unsettled = unsettled & ((least < mean - reach) | (most > mean + reach))
         if not unsettled.any():
             break
-        trimmed = _merge(parts.gather(_measure, True, mean - reach, mean + reach))
+        trimmed = remeasure((mean - reach, mean + reach))
         unsettled &= trimmed.varying
         mean, variance = np.where(unsettled, trimmed.mean, mean), np.where(unsettled, trimmed.variance, variance)
         least, most = trimmed.least, trimmed.most
-    # A constant column still gets a deviation, so that a change in it counts.
-    constant_deviation = 0.01 * np.where(np.abs(plain.least) < 1e-150, 1.0, np.abs(plain.least))
-    return np.where(plain.varying, mean, plain.least), np.where(plain.varying, np.sqrt(variance), constant_deviation)
+    constant = np.where(plain.mass > 0, plain.least, 0.0)
+    return np.where(plain.varying, mean, constant), np.sqrt(variance) * plain.varying
+
+
+def standardisation(parts: Partitions, plain: Moments) -> tuple[np.ndarray, np.ndarray]:
+    """A constant column gets 1% of its value as its deviation, so that a change in it counts."""
+    mean, deviation = without_wild_values(plain, lambda within: moments(parts, within=within))
+    return mean, np.where(deviation > 0, deviation, 0.01 * np.where(np.abs(mean) < 1e-150, 1.0, np.abs(mean)))

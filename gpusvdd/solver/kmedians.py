@@ -47,7 +47,10 @@ def seed_centres(sample: Piece, points: Points, count: int, rng: np.random.Gener
     for number in range(1, count):
         report("seeding", number / count)
         CPU.seed_costs(points[chosen[-1] : chosen[-1] + 1], points, sample.weight, costs, commit=True)
-        candidates = sample.weighted(sample.weight * costs[:n]).draw(tries, rng)
+        # A new centre changes few costs once there are many, so the odds of being drawn may lag a little.
+        if number % (1 + number // 64) == 0:
+            odds = sample.weighted(sample.weight * costs[:n])
+        candidates = odds.draw(tries, rng)
         chosen.append(
             candidates[CPU.seed_costs(points[candidates], points, sample.weight, costs, commit=False).argmin()]
         )

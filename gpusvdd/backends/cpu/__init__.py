@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from gpusvdd.backends.cpu import cells as byte_cells
-from gpusvdd.backends.cpu import endings, lof, pegasos, rows, smo
+from gpusvdd.backends.cpu import endings, equal_rows, lof, moments, pegasos, prepare, rows, smo
 from gpusvdd.backends.cpu.threads import aligned, forget_thread_limit, scratch, spread
 from gpusvdd.backends.cpu.tiles import Selection, panel_lanes, sweep
 from gpusvdd.backends.protocol import Backend, Batch, Moves
@@ -28,9 +28,9 @@ class CpuBackend(Backend):
     batch_limit = 32
 
     all_within = staticmethod(rows.all_within)
-    moments = staticmethod(rows.moments)
-    first_equal = staticmethod(rows.first_equal)
-    prepare = staticmethod(rows.prepare)
+    moments = staticmethod(moments.moments)
+    first_equal = staticmethod(equal_rows.first_equal)
+    prepare = staticmethod(prepare.prepare)
     lof = staticmethod(lof.lof)
     to_cells = staticmethod(byte_cells.to_cells)
     histograms = staticmethod(byte_cells.histograms)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpusvdd.backends.cpu.jit import loop
+from gpusvdd.backends.cpu.jit import loop, require
 from gpusvdd.backends.cpu.rows import frozen
 from gpusvdd.backends.cpu.threads import claimed, scratch, spread, thread_count
 from gpusvdd.backends.cpu.vector import PANEL_BYTES, at, filled, if_less, load_panel, minimum, store, widened
@@ -27,6 +27,7 @@ def _to_cells(tickets: Any, X: Any, frame: Any, top: int, cells: Any) -> None:
 
 def to_cells(X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> np.ndarray:
     (n, d), frame = X.shape, np.array([low, factor])
+    require(frame.shape == (2, d))
     cells, step = np.zeros((n, -(-d // 4) * 4), np.uint8), 1 + (1 << 22) // d
     if sparse.issparse(X):
         for start in range(0, n, step):
@@ -73,6 +74,7 @@ def _nearest(tickets: Any, cells: Any, centres: Any, sums: Any, group: int, work
 
 def nearest_manhattan(cells: np.ndarray, centres: np.ndarray, n_cells: int) -> tuple[np.ndarray, np.ndarray]:
     (n, d), group = cells.shape, 255 // (n_cells - 1)
+    require(centres.shape[1:] == (d,) and centres.dtype == np.uint8 and group > 0)
     where, cost, lift = np.empty(n, np.int64), np.empty(n), d * n_cells
     kind = "uint16" if max(len(centres), 2 * lift) < LARGEST_SHORT else "uint32"
     sums = (centres.sum(axis=1) + lift).astype(kind)

@@ -25,6 +25,12 @@ def loop(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def require(consistent: bool) -> None:
+    """The loops check no index, so their callers check the shapes."""
+    if not consistent:
+        raise ValueError("The model's arrays do not fit each other. If it came from a file, that file was altered.")
+
+
 INLINE_OPTIONS = {"forceinline": True, "error_model": "numpy"}
 helper: Any = njit(no_cpython_wrapper=True, **_OPTIONS)
 inline: Any = njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)

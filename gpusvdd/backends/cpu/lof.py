@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gpusvdd.backends.cpu.jit import helper, loop
+from gpusvdd.backends.cpu.jit import helper, loop, require
 from gpusvdd.backends.cpu.threads import claimed, scratch, spread
 from gpusvdd.backends.cpu.tiles import TILE_ROWS, Selection, arrays_of, fill, panel_lanes, stage, view
 from gpusvdd.backends.cpu.vector import (
@@ -125,6 +125,7 @@ def lof(
     x: Points, samples: Points, reach: np.ndarray, density: np.ndarray, neighbors: int, take_root: bool
 ) -> np.ndarray:
     dtype, columns, (rounds, size) = x.space.dtype, x.values.shape[1], reach.shape
+    require(samples.values.shape == (reach.size, columns) and density.shape == reach.shape and 0 < neighbors < size)
     lanes = panel_lanes(dtype)
     panels = -(-len(x) // lanes)
     out = np.empty((3, rounds, panels * lanes), dtype)

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba.extending import overload
 
-from gpusvdd.backends.cpu.jit import INLINE_OPTIONS, helper, inline, loop
-from gpusvdd.backends.cpu.threads import aligned, claimed, scratch, slice_count, spread
+from gpusvdd.backends.cpu.jit import INLINE_OPTIONS, helper, inline, loop, require
+from gpusvdd.backends.cpu.threads import LONGEST_CALL, aligned, claimed, scratch, slice_count, spread, thread_count
 from gpusvdd.backends.cpu.vector import (
     PANEL_BYTES,
     PANEL_REGISTERS,
@@ -248,14 +248,19 @@ def sweep(
     Unless `divisible`, one thread does all of a problem.
     """
     space, columns = x.space, x.values.shape[1]
+    require(z.values.shape[1] == columns and z.values.dtype == x.values.dtype)
+    require(z_rows is not None or coefs is None or coefs.size == len(z))
     dense, lanes = isinstance(x.values, np.ndarray), panel_lanes(space.dtype)
     chunk = min(LONGEST_CHUNK, lanes * max(1, CHUNK_BYTES // (columns * PANEL_BYTES)))
     staged = _panels(z, lanes) if dense and z_rows is None else None
     x_rows, z_rows = x_rows or Selection.all_of(x), z_rows or Selection.all_of(z)
-    pairs = sum(n * (m + lanes // 2) for n, m in zip(x_rows.counts.tolist(), z_rows.counts.tolist(), strict=True))
+    x_counts = x_rows.counts.tolist()
+    pairs = sum(n * (m + lanes // 2) for n, m in zip(x_counts, z_rows.counts.tolist(), strict=True))
     cost = pairs * ((columns if dense else 3 * len(x.values.data) / max(len(x), 1)) + 12) * 0.55 / lanes
     problems = len(x_rows.counts)
-    slices = -(-slice_count(cost) // problems) if divisible else 1
+    # Each slice stages z again, so it needs a fair number of rows.
+    worthwhile = min(slice_count(cost), max(thread_count(cost), sum(x_counts) // 64, int(cost // LONGEST_CALL)))
+    slices = -(-worthwhile // problems) if divisible else 1
     kind = space.form, space.function, space.degree, chunk, staged is not None, slices
     left, right = (arrays_of(x), tuple(x_rows)), (arrays_of(z), tuple(z_rows))
     weights = _NO_COEFS if coefs is None else coefs
