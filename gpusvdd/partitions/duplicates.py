@@ -37,14 +37,19 @@ class Distinct:
         if self.piece is self.whole:
             return merged, coef
         xp, whole = self.whole.backend.xp, self.whole
-        totals = xp.zeros(len(whole))
-        totals[xp.searchsorted(whole.ids, merged.ids)] = coef
+        totals, is_free, places = (
+            xp.zeros(len(whole)),
+            xp.zeros(len(whole), bool),
+            xp.searchsorted(whole.ids, merged.ids),
+        )
+        totals[places], is_free[places] = coef, abs(coef) < merged.weight * bound
         rows = xp.flatnonzero((totals != 0)[self._first])
         rows = rows[xp.argsort(self._first[rows] * len(whole) + rows)]
         groups = self._first[rows]
         total, room = totals[groups], whole.weight[rows] * bound
-        # Shares of each group's own total, so that one running sum serves groups of any size.
-        share = xp.minimum(room / abs(total), 1.0)
+        # Shares of each group's own total, so that one running sum serves groups of any size. Full groups stay
+        # out of it: its rounding would leave their last rows just short of the bound, and so seemingly free.
+        share = xp.minimum(room / abs(total), 1.0) * is_free[groups]
         before = share.cumsum() - share
         left = 1 - (before - before[xp.searchsorted(groups, groups)])
         used = xp.flatnonzero(left > 1e-10)
