@@ -24,7 +24,7 @@ from gpusvdd.solver.grid import fenced_range
 from gpusvdd.solver.kmedians import Metric, assign, cluster, random_centres, seed_centres
 
 SAMPLE_ROWS, SAMPLE_PER_CLUSTER = 4096, 16
-FEW_CLUSTERS, RESTARTS, TRIAL_ITERATIONS = 64, 4, 4
+FEW_CLUSTERS, RESTARTS, TRIAL_ITERATIONS = 64, 4, 2
 WIDEST = 60_000  # A squared distance between cells must fit 32 bits.
 Grid = tuple[np.ndarray, np.ndarray, int]
 
