@@ -57,7 +57,9 @@ def test_very_unequal_weights_on_repeated_rows():
 
 
 def test_thousands_of_repeats_of_an_outlier_all_end_at_the_bound(rng):
-    X = np.r_[rng.normal(size=(60_000, 2)), np.repeat(9.0 + rng.normal(size=(8, 2)), rng.integers(500, 1500, 8), axis=0)]
+    X = np.r_[
+        rng.normal(size=(60_000, 2)), np.repeat(9.0 + rng.normal(size=(8, 2)), rng.integers(500, 1500, 8), axis=0)
+    ]
     model = SVDD(0.3, gamma=0.05, standardize=False).fit(X)
     assert_array_equal(model.dual_coef_[0, model.support_ >= 60_000], np.full(len(X) - 60_000, 1 / (0.3 * len(X))))
 

@@ -103,6 +103,7 @@ def test_wrong_columns_are_named(frame, rng):
     [
         ({}, np.empty((0, 3)), None, "0 sample"),
         ({}, np.ones(5), None, "2D"),
+        ({}, np.broadcast_to(1.0, (2**31, 2)), None, "rows are more than"),
         ({}, np.ma.masked_equal(np.eye(2), 0), None, "NaN"),
         ({}, np.eye(3), [1, -1, 1], "negative.*row 1"),
         ({}, np.eye(3), [1, np.nan, 1], "row 1"),

@@ -33,7 +33,7 @@ def test_ctrl_c_ends_a_fit_and_the_next_one_works():
     model, X = gpusvdd.SVDD().fit(table(300)[0]), table(1_000_000, columns=40)[0]
     expected = model.support_
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
-    signal.setitimer(signal.ITIMER_REAL, 1.5)
+    signal.setitimer(signal.ITIMER_REAL, 1.5, 10)
     try:
         with pytest.raises(KeyboardInterrupt):
             model.set_params(nu=0.9, gamma=2.0).fit(X)

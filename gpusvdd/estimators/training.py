@@ -16,6 +16,7 @@ from gpusvdd.estimators.labels import classes_of, label_numbers
 from gpusvdd.partitions import InMemory, Partitions
 from gpusvdd.partitions.piece import PARTITION_SHIFT, Piece
 
+MOST_ROWS = 2_000_000_000  # The primitives number rows in 32 bits.
 TINY, TINY_TOL = 64, 1e-11
 ROW_OVERHEAD = 120  # Bytes of weights, ids, gradients and the like that a fit keeps for each row.
 
@@ -68,6 +69,10 @@ def make_piece(
     X: Array, y: Any, sample_weight: Any, classes: np.ndarray, backend: Backend, names: inputs.Names, number: int = 0
 ) -> Piece:
     xp, rows = backend.xp, X.shape[0]
+    if rows > MOST_ROWS:
+        raise ValueError(
+            f"{rows:,} rows are more than the {MOST_ROWS:,} of one array. Pass a Dask collection in parts."
+        )
     labels = xp.zeros(rows, np.int32) if y is None else backend.asarray(label_numbers(y, classes, rows))
     ids = xp.arange(number << PARTITION_SHIFT, (number << PARTITION_SHIFT) + rows, dtype=np.int64)
     return Piece(
