@@ -64,6 +64,14 @@ def test_thousands_of_repeats_of_an_outlier_all_end_at_the_bound(rng):
     assert_array_equal(model.dual_coef_[0, model.support_ >= 60_000], np.full(len(X) - 60_000, 1 / (0.3 * len(X))))
 
 
+@pytest.mark.parametrize("kind", [SVDD, OneClassSVM, BaggedSVDD])
+@pytest.mark.parametrize("columns", [1, 3])
+@pytest.mark.parametrize("nu", [0.01, 0.05, 0.3])
+def test_a_few_rows_repeated_very_often_stay_inside(kind, columns, nu, rng):
+    X = (rng.random((200_000, columns)) < 0.3) * 1.0
+    assert np.mean(kind(nu=nu, gamma=0.01).fit(X).predict(X) < 0) <= nu
+
+
 def test_narrow_numpy_parameters():
     X, nu = table(70_000)[0], np.float16(0.01)
     model = SVDD(nu).fit(X)

@@ -33,6 +33,7 @@ class Solution:
     space: Space
     support: Piece
     coef: np.ndarray
+    terms: tuple[np.ndarray, np.ndarray]  # Places in `support`, and their coefficients before repeats shared them.
     level: float
     inside: float
     energy: float
@@ -42,11 +43,13 @@ class Solution:
     @classmethod
     def of(cls, pool: Pool, distinct: Distinct | None = None) -> "Solution":
         piece, coef = pool.support()
+        ids, whole_coef = piece.backend.to_host(piece.ids), piece.backend.to_host(coef)
         if distinct:
             piece, coef = distinct.spread(piece, coef, pool.problem.bound)
         order = piece.backend.xp.argsort(piece.ids)
         support, coef = to_host(piece.take(order)), piece.backend.to_host(coef[order])
-        return cls(pool.space, support, coef, pool.level, pool.inside, pool.energy, pool.gap, pool.steps)
+        terms = support.ids.searchsorted(ids), whole_coef
+        return cls(pool.space, support, coef, terms, pool.level, pool.inside, pool.energy, pool.gap, pool.steps)
 
 
 def _only_solution(pools: list[Pool], distinct: Distinct | None) -> Solution:
@@ -67,12 +70,6 @@ def warn_unless_converged(gap: float, tol: float, steps: int) -> None:
         )
 
 
-def merged_expansion(backend: Backend, space: Space, Z: Array, coef: np.ndarray) -> Expansion:
-    """An expansion on `backend`, with equal rows as one term."""
-    piece = Distinct(Piece(CPU, Z, coef, np.zeros(len(coef), np.int32), np.arange(len(coef)))).piece
-    return Expansion(backend, space, backend.asarray(piece.X), backend.asarray(piece.weight))
-
-
 class OneClassMachine(Detector):
     nu: float
     support_vectors_: Any
@@ -82,10 +79,10 @@ class OneClassMachine(Detector):
         return rows * (300 + 3 * self.nu**2 * rows) * (columns + 10)
 
     def _row_work(self) -> float:
-        return len(self.support_) * (self.n_features_in_ + 10.0)
+        return len(self._terms[0]) * (self.n_features_in_ + 10.0)
 
     def _reference_count(self) -> int:
-        return len(self.support_)
+        return len(self._terms[0])
 
     def _keeps_sparse(self, backend: Backend) -> bool:
         return backend is CPU and bool(self._space["wide"])
@@ -99,17 +96,17 @@ class OneClassMachine(Detector):
 
     def _keep(self, solution: Solution, lengths: list[int], tol: float) -> None:
         warn_unless_converged(solution.gap, tol, solution.steps)
-        self._space = space_state(solution.space)
+        # Scoring uses the solver's own terms. Adding up thousands of repeats again would round past the threshold.
+        self._space, self._terms = space_state(solution.space), solution.terms
         self.support_ = row_numbers(solution.support.ids, lengths)
         self.support_vectors_ = solution.support.X.astype(np.float64, copy=False)
         self.kkt_gap_, self.n_iter_ = solution.gap, solution.steps
 
-    def _coefficients(self) -> np.ndarray:
-        """`dual_coef_` as a flat array that sums to 1."""
-        raise NotImplementedError
-
     def _build_expansion(self, backend: Backend) -> Expansion:
-        return merged_expansion(backend, Space(**self._space), self.support_vectors_, self._coefficients())
+        rows, coef = self._terms
+        return Expansion(
+            backend, Space(**self._space), backend.asarray(self.support_vectors_[rows]), backend.asarray(coef)
+        )
 
     def _sums(self, backend: Backend, X: Array, enough: float = math.inf) -> tuple[Expansion, Any, Array]:
         """The expansion, the prepared rows, and their sums, which are exact up to `enough`."""
@@ -122,7 +119,7 @@ class OneClassMachine(Detector):
     def _build_references(self, backend: Backend) -> tuple[Array, Array, Array, Array]:
         """For explanations: an origin, the deviations, the standardised support vectors, and their coefficients."""
         origin, deviation = self._space["origin"], self._space["deviation"]
-        Z, coef = self.support_vectors_, self._coefficients()
+        Z, coef = self.support_vectors_[self._terms[0]], self._terms[1]
         if self._space["kernel"] == "linear":
             Z, coef = np.asarray(coef @ Z).reshape(1, -1), np.ones(1)
         plain = replace(Space.of_distance(origin, deviation, SQUARED, "float64"), wide=self._space["wide"])

@@ -133,9 +133,6 @@ class OneClassSVM(OneClassMachine):
             raise AttributeError("coef_ is only available when using a linear kernel")
         return self.dual_coef_ @ self.support_vectors_
 
-    def _coefficients(self) -> np.ndarray:
-        return as_dense(self.dual_coef_)[0] / self._total
-
     def _scores(self, backend: Backend, X: Array, enough: float = math.inf) -> Array:
         if not self._has_own_kernel:
             scores = self._sums(backend, X, enough / self._total)[2] * self._total

@@ -10,10 +10,17 @@ from gpusvdd.backends import CPU
 from gpusvdd.backends.protocol import Backend
 from gpusvdd.backends.space import Array, Space
 from gpusvdd.estimators.classifier import Classifier
-from gpusvdd.estimators.one_class import Solution, merged_expansion
+from gpusvdd.estimators.one_class import Solution
 from gpusvdd.estimators.spaces import space_state
-from gpusvdd.partitions.piece import as_dense, join, row_numbers, take_rows
+from gpusvdd.partitions.duplicates import Distinct
+from gpusvdd.partitions.piece import Piece, as_dense, join, row_numbers, take_rows
 from gpusvdd.solver.expansion import Expansion
+
+
+def merged_expansion(backend: Backend, space: Space, Z: Array, coef: np.ndarray) -> Expansion:
+    """An expansion on `backend`, with equal rows as one term."""
+    piece = Distinct(Piece(CPU, Z, coef, np.zeros(len(coef), np.int32), np.arange(len(coef)))).piece
+    return Expansion(backend, space, backend.asarray(piece.X), backend.asarray(piece.weight))
 
 
 class OneVsOne(Classifier):

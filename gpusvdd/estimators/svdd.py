@@ -105,9 +105,6 @@ class SVDD(OneClassMachine):
         sphere._adopt(solution, lengths)
         return sphere
 
-    def _coefficients(self) -> np.ndarray:
-        return self.dual_coef_[0]
-
     def _squared_distances(self, backend: Backend, X: Array) -> Array:
         _, points, sums = self._sums(backend, X)
         with np.errstate(over="ignore", invalid="ignore"):
