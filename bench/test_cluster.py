@@ -16,8 +16,7 @@ from distributed import Client
 
 import gpusvdd
 from bench.data import mixture
-
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+from gpusvdd.app.inputs import LOOPBACK
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from sklearn.neighbors import LocalOutlierFactor
 
 import gpusvdd
 from bench.data import mixture
+from gpusvdd.app.inputs import LOOPBACK
 
 pytestmark = pytest.mark.filterwarnings("ignore:Duplicate values")
 
@@ -120,7 +121,7 @@ METHODS = {
 def client():
     from distributed import Client
 
-    with Client(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+    with Client(n_workers=2, threads_per_worker=1, **LOOPBACK) as client:
         yield client
 
 

@@ -16,11 +16,11 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpusvdd
 from gpusvdd import SVDD, BaggedSVDD, CascadeSVC, GridKMedians, OneClassSVM, SubsampledLOF
+from gpusvdd.app.inputs import LOOPBACK
 from gpusvdd.partitions.cluster import OnCluster
 from tests import reference
 from tests.estimators import every_estimator, outputs, table
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 UNEQUAL = (0, 1, 2500, 0, 7, 3492)
 
 

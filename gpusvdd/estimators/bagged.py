@@ -10,7 +10,7 @@ import numpy as np
 
 from gpusvdd.backends import CPU
 from gpusvdd.backends.space import Space
-from gpusvdd.estimators.one_class import Solution, fetch_solution
+from gpusvdd.estimators.one_class import Solution, fetch_solutions
 from gpusvdd.estimators.parameters import AUTO, Rule, one_of, whole
 from gpusvdd.estimators.svdd import SVDD
 from gpusvdd.estimators.training import Training
@@ -107,5 +107,5 @@ class BaggedSVDD(SVDD):
             self.bags_ = [SVDD._from_solution(self, Solution.of(bag), training.lengths) for bag in bags[0]]
             dealt = piece.backend.asarray(plan.deal(piece))
             self.bag_of_ = training.per_row(rows, distinct.per_row(dealt) if distinct else dealt, -1)
-        solution = fetch_solution(parts, merge_bags(parts, bags, problem, self.merge), distinct)
+        solution = fetch_solutions(parts, merge_bags(parts, bags, problem, self.merge), distinct)[0]
         return solution if self.merge == "exact" else _widened(solution, problem, training, seed)

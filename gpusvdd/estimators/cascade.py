@@ -9,7 +9,7 @@ import numpy as np
 
 from gpusvdd.backends.space import Space
 from gpusvdd.estimators.labels import required
-from gpusvdd.estimators.one_class import Solution, warn_unless_converged
+from gpusvdd.estimators.one_class import fetch_solutions, warn_unless_converged
 from gpusvdd.estimators.one_vs_one import OneVsOne
 from gpusvdd.estimators.parameters import AUTO, NONE, POSITIVE, Rule, instance, number, one_of, whole
 from gpusvdd.estimators.spaces import kernel_space
@@ -19,7 +19,6 @@ from gpusvdd.partitions.duplicates import Distinct
 from gpusvdd.partitions.piece import Piece
 from gpusvdd.solver.cascade import Cascade, last_pools, run_cascade
 from gpusvdd.solver.pegasos import EPOCHS, FEWEST_STEPS, Schedule, finish_by_pegasos
-from gpusvdd.solver.pool import Pool
 from gpusvdd.solver.problem import Problem, TwoClass
 from gpusvdd.solver.refine import refine
 from gpusvdd.solver.start import solve
@@ -40,10 +39,6 @@ def _pair_views(piece: Piece, pairs: list[Pair]) -> list[Piece]:
 
 def _sizes(pieces: list[Piece]) -> list[tuple[int, float]]:
     return [(len(piece), float(piece.weight.sum())) for piece in pieces]
-
-
-def _solutions(pools: list[Pool], distinct: Distinct | None) -> list[Solution]:
-    return [Solution.of(pool, distinct) for pool in pools]
 
 
 class CascadeSVC(OneVsOne):
@@ -160,7 +155,7 @@ class CascadeSVC(OneVsOne):
                     TwoClass(bound=float(self.C), tol=training.tightened(self.tol), positive=a) for a, _ in group
                 ]
                 pools = self._solve(parts.derive(_pair_views, group), problems, space, seed)
-                solutions += parts.fetch(parts.call(_solutions, pools, distinct))
+                solutions += fetch_solutions(parts, pools, distinct)
             self.class_weight_ = factors[present]
             self._adopt(solutions, present, training.lengths)
             self.kkt_gap_ = math.nan if self.finish == "pegasos" else max(solution.gap for solution in solutions)

@@ -52,12 +52,12 @@ class Solution:
         return cls(pool.space, support, coef, terms, pool.level, pool.inside, pool.energy, pool.gap, pool.steps)
 
 
-def _only_solution(pools: list[Pool], distinct: Distinct | None) -> Solution:
-    return Solution.of(pools[0], distinct)
+def _solutions(pools: list[Pool], distinct: Distinct | None) -> list[Solution]:
+    return [Solution.of(pool, distinct) for pool in pools]
 
 
-def fetch_solution(parts: Partitions, pools: Handle, distinct: Distinct | None = None) -> Solution:
-    return parts.fetch(parts.call(_only_solution, pools, distinct))
+def fetch_solutions(parts: Partitions, pools: Handle, distinct: Distinct | None = None) -> list[Solution]:
+    return parts.fetch(parts.call(_solutions, pools, distinct))
 
 
 def warn_unless_converged(gap: float, tol: float, steps: int) -> None:
@@ -90,7 +90,7 @@ class OneClassMachine(Detector):
     def _solve(self, training: Training, problem: OneClass, space: Space, seed: int) -> Solution:
         if training.whole is None:
             bags = solve_bags(training.parts, Bagging(problem, space, training.total_weight, seed))
-            return fetch_solution(training.parts, merge_bags(training.parts, bags, problem, "exact"))
+            return fetch_solutions(training.parts, merge_bags(training.parts, bags, problem, "exact"))[0]
         distinct = Distinct(training.whole.with_weight_only())
         return Solution.of(solve([problem], [distinct.piece], space, seed)[0], distinct)
 
