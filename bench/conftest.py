@@ -9,6 +9,7 @@ import pytest
 from bench.data import generated_sets, sets_in
 
 TABLES = defaultdict(list)
+QUICK = 0.1  # Seconds that runs take at least: the first few of a quick job still warm up Python and the caches.
 
 
 def pytest_addoption(parser):
@@ -33,9 +34,9 @@ def rows(pytestconfig):
 
 
 def best_of(job, runs=5, budget=5.0):
-    """The best time of a few runs, fewer if they are slow, and the job's result."""
+    """The best time of a few runs, fewer if they are slow and more if they are quick, and the job's result."""
     times = []
-    while len(times) < runs and sum(times) < budget:
+    while sum(times) < (budget if len(times) < runs else QUICK * (runs > 1)):
         start = time.perf_counter()
         result = job()
         times.append(time.perf_counter() - start)
@@ -51,7 +52,7 @@ class Race:
 
     def ours(self, job, budget=5.0):
         first, result = best_of(job, runs=1)  # May compile.
-        runs = max(1, min(5, int(budget / first)))
+        runs = max(1, min(5, int(budget / first)), int(QUICK / first))
         config = self.request.config
         # `make gpu-check` installs nothing, so it must also run where the plugin is missing.
         if not config.pluginmanager.hasplugin("benchmark") or config.getoption("benchmark_disable"):

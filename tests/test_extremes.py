@@ -21,6 +21,17 @@ def test_unscaled_columns_under_a_fixed_gamma(rng, scale):
     assert reference.sphere_gap(SVDD(0.1, gamma="auto", standardize=False).fit(X), X) <= 2e-4
 
 
+@pytest.mark.parametrize("company", [1, 4])
+def test_far_rows_on_the_boundary(rng, company):
+    """Alone they are exact in float32. In small groups they round against each other."""
+    far = 1000 * rng.normal(size=(20, 10)).repeat(company, axis=0) + rng.normal(size=(20 * company, 10))
+    X = np.r_[rng.normal(size=(1000, 10)), far]
+    model = SVDD(0.01, gamma=0.1, standardize=False).fit(X)
+    assert reference.sphere_gap(model, X) <= 1.05e-4
+    assert np.mean(model.predict(X) < 0) <= 0.01
+    assert model._space["dtype"] == ("float32" if company == 1 else "float64")
+
+
 def test_linear_models_far_from_the_origin():
     X, y = table(300)
     near, far = SVC(kernel="linear", tol=1e-6).fit(X, y), CascadeSVC(kernel="linear", tol=1e-6).fit(X + 1e7, y)

@@ -1,6 +1,9 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
@@ -77,3 +80,26 @@ def test_unweighted_cells_count_once():
 def test_more_cells_than_a_byte_holds_are_refused():
     with pytest.raises(ValueError, match=r"'n_cells'.*256.*byte"):
         GridKMedians(n_cells=257).fit(np.eye(9))
+
+
+@pytest.mark.parametrize("density", [0.01, 0.2])
+@pytest.mark.parametrize("options", [{}, PUBLISHED, {"init": "random", "n_cells": 256, "clip": 0.02}], ids=str)
+def test_sparse_rows_give_the_dense_model(rng, density, options):
+    truth = rng.integers(6, size=900)
+    X = rng.normal(size=(900, 301)) * (rng.random((900, 301)) < density)
+    X[np.arange(900), truth] += 9 * (-1) ** truth
+    X[:, -1], X[:200], X[200:210] = 5 + truth, X[0], 0
+    dense, thin = (GridKMedians(6, **options).fit(rows) for rows in (X, sparse.csr_array(X)))
+    for name in ("labels_", "cluster_centers_", "cost_", "n_cells_kept_", "n_iter_"):
+        assert_array_equal(getattr(thin, name), getattr(dense, name))
+    assert_array_equal(thin.predict(sparse.csr_array(X[::-1] * 2)), dense.predict(X[::-1] * 2))
+
+
+def test_sparse_rows_are_never_made_dense(rng):
+    X = sparse.csr_array((rng.random(100_000), rng.integers(20_000, size=100_000), np.arange(0, 100_001, 2)))
+    GridKMedians(2).fit(X[:100])  # Compiles.
+    tracemalloc.start()
+    GridKMedians(2).fit(X).predict(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < X.shape[0] * X.shape[1] / 10

@@ -11,6 +11,7 @@ from scipy.special import xlogy
 
 from gpusvdd.backends import CPU
 from gpusvdd.backends.cpu.lof import networks
+from gpusvdd.backends.cpu.tiles import STRIP
 from gpusvdd.backends.protocol import Batch
 from gpusvdd.backends.space import ABSOLUTE, DOT, SQUARED, Space
 from tests import reference
@@ -101,7 +102,7 @@ def batch_of(backend, case, rng, starts, width):
     K = case.K * (owner[:, None] == owner)
     vectors = beta.copy(), K @ beta + linear, np.zeros(rows), upper, linear
     sets = np.zeros((problems, width), np.int32), np.zeros(problems, np.int32), np.zeros(problems, np.int64)
-    return Batch(case.points, np.array(starts), *map(backend.asarray, (*vectors, *sets))), K
+    return Batch(case.points, np.array(starts), max(np.diff(starts)), *map(backend.asarray, (*vectors, *sets))), K
 
 
 @pytest.mark.parametrize("arithmetic", ["dot32", "sparse32", "squared64", "poly"])
@@ -167,6 +168,25 @@ def test_first_equal_and_group_sums(backend, rng):
     assert_allclose(backend.to_host(sums), (groups == np.arange(6)[:, None]) * weight @ X)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("columns", [4, 2500])
+def test_first_equal_of_sparse_and_wide_rows(rng, dtype, columns):
+    X = (rng.integers(3, size=(60, columns)) * (rng.random((60, 1)) < 0.9)).astype(dtype)[rng.integers(60, size=300)]
+    X[::7, -1] += 1
+    _, first, inverse = np.unique(X, axis=0, return_index=True, return_inverse=True)
+    for rows in (X, sparse.csr_array(X)):
+        assert_array_equal(CPU.first_equal(rows, np.zeros(300, np.int32)), first[inverse.ravel()])
+
+
+@pytest.mark.parametrize("form", [DOT, SQUARED])
+def test_rows_wider_than_a_strip(rng, form):
+    X, zeros, coef = rng.normal(size=(150, 2 * STRIP + 5)), np.zeros(2 * STRIP + 5), rng.random(70)
+    points = CPU.prepare(X, replace(Space.of_distance(zeros, zeros + 1, form), gamma=1 / STRIP))
+    sums = CPU.kernel_sum(points, points[:70], coef)
+    assert_allclose(sums, reference.kernel(X, X[:70], gamma=1 / STRIP) @ coef, rtol=1e-4)
+    assert_array_equal(CPU.kernel_sum(points[77:78], points[:70], coef), sums[77:78])
+
+
 @pytest.mark.parametrize("arithmetic", ["squared32", "poly"])
 def test_pegasos_pack(backend, arithmetic, rng):
     case = Case(backend, arithmetic, rng, 70, 3)
@@ -195,6 +215,10 @@ def test_lof(backend, rng, metric, form, neighbors):
     ]
     found = backend.lof(points, points[:90], *map(backend.asarray, known), neighbors, metric == "euclidean")
     assert_allclose(backend.to_host(found), np.swapaxes([edge, *means], 1, 2), rtol=1e-5)
+    within = backend.lof_within(points[:90], *map(backend.asarray, known), neighbors, metric == "euclidean")
+    assert_array_equal(
+        backend.to_host(within), backend.to_host(found)[:, np.arange(90) // 45, np.arange(90)].reshape(3, 2, 45)
+    )
 
 
 @pytest.mark.parametrize("k", [*range(1, 12), 20, 33, 100])
@@ -218,7 +242,7 @@ def test_cells(backend, rng, squared, columns, n_cells):
     distances = cdist(expected, expected[:35], "sqeuclidean" if squared else "cityblock")
     assert_array_equal(backend.to_host(where), distances.argmin(axis=1))
     assert_array_equal(backend.to_host(cost), distances.min(axis=1))
-    weight, groups = rng.random(300), distances.argmin(axis=1)
+    weight, groups = rng.integers(-3, 9, 300, np.int32), distances.argmin(axis=1)
     histograms = backend.to_host(backend.histograms(cells, backend.asarray(weight), where, 35, n_cells))
     last = np.histogram2d(groups, expected[:, -1], (np.arange(36), np.arange(n_cells + 1)), weights=weight)[0]
     assert_allclose(histograms[:, columns - 1], last)

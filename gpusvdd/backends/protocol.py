@@ -22,6 +22,7 @@ class Batch:
 
     points: Points
     starts: np.ndarray  # (problems + 1) int64, on the host.
+    longest: int  # The most rows of any problem.
     beta: Array  # These five are (rows) float64.
     gradient: Array
     lower: Array
@@ -68,7 +69,7 @@ class Backend(Protocol):
         """
 
     def first_equal(self, X: Array, labels: Array) -> Array:
-        """For each dense row, the first row with the same bits and the same int32 label."""
+        """For each row, the first row with the same bits and the same int32 label."""
 
     def group_sums(self, X: Array, weight: Array, groups: Array, count: int) -> Array:
         """(count, d) float64: the weighted sum of each group's dense rows."""
@@ -133,6 +134,14 @@ class Backend(Protocol):
         A distance is `-pair(x, z)`, or its root.
         """
 
+    def lof_within(self, samples: Points, reach: Array, density: Array, neighbors: int, take_root: bool) -> Array:
+        """(3, rounds, size): `lof` of each round's sample against itself."""
+        size, planes = reach.shape[1], []
+        for r in range(len(reach)):
+            own = samples[r * size : (r + 1) * size]
+            planes.append(self.lof(own, own, reach[r : r + 1], density[r : r + 1], neighbors, take_root))
+        return self.xp.concatenate(planes, axis=1)
+
     def to_cells(self, X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> Array:
         """`floor((X - low) * factor)` as bytes under `n_cells`, with zero columns up to a multiple of four."""
 
@@ -140,4 +149,4 @@ class Backend(Protocol):
         """Each cell's first nearest centre, and in float64 its Manhattan or squared Euclidean distance."""
 
     def histograms(self, cells: Array, weight: Array, groups: Array, count: int, n_cells: int) -> Array:
-        """(count, columns, n_cells) float64: the weight of each group's cells at each coordinate."""
+        """(count, columns, n_cells) int32: the int32 weights of each group's cells at each coordinate."""

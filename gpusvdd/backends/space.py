@@ -22,6 +22,7 @@ FUNCTIONS = {"rbf": EXP2, "linear": POWER, "poly": POWER, "sigmoid": TANH}
 
 # Prepared values are clipped here, so that a squared distance stays finite.
 LARGEST = {"float32": 1e15, "float64": 1e150}
+EPSILON = {"float32": 2.0**-23, "float64": 2.0**-52}
 # Below these relative errors, the rounding of sums and of exp2 takes over.
 ERROR_FLOOR = {"float32": 2.5e-6, "float64": 2e-14}
 
@@ -87,7 +88,7 @@ class Space:
         floor = ERROR_FLOOR[self.dtype]
         if not self.gaussian:
             return floor
-        rounding, reach = float(np.finfo(self.dtype).eps), norm / self.exponent_unit
+        rounding, reach = EPSILON[self.dtype], norm / self.exponent_unit
         if self.form == SQUARED:
             return max(floor, rounding * math.sqrt(reach))
         # The norm expansion cancels, and each term of the dot product rounds at the size of the norms.

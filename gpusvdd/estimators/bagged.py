@@ -10,7 +10,6 @@ import numpy as np
 
 from gpusvdd.backends import CPU
 from gpusvdd.backends.space import Space
-from gpusvdd.estimators.one_class import Solution, fetch_solutions
 from gpusvdd.estimators.parameters import AUTO, Rule, one_of, whole
 from gpusvdd.estimators.svdd import SVDD
 from gpusvdd.estimators.training import Training
@@ -20,6 +19,7 @@ from gpusvdd.partitions.sampling import sample_rows
 from gpusvdd.solver.bags import Bagging, merge_bags, solve_bags
 from gpusvdd.solver.expansion import Expansion
 from gpusvdd.solver.problem import OneClass
+from gpusvdd.solver.solution import Solution, fetch_solutions
 
 BAG_ROWS, MOST_BAGS = 10_000, 128
 SAMPLE_ROWS = 20_000

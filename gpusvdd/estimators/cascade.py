@@ -9,7 +9,6 @@ import numpy as np
 
 from gpusvdd.backends.space import Space
 from gpusvdd.estimators.labels import required
-from gpusvdd.estimators.one_class import fetch_solutions, warn_unless_converged
 from gpusvdd.estimators.one_vs_one import OneVsOne
 from gpusvdd.estimators.parameters import AUTO, NONE, POSITIVE, Rule, instance, number, one_of, whole
 from gpusvdd.estimators.spaces import kernel_space
@@ -21,6 +20,7 @@ from gpusvdd.solver.cascade import Cascade, last_pools, run_cascade
 from gpusvdd.solver.pegasos import EPOCHS, FEWEST_STEPS, Schedule, finish_by_pegasos
 from gpusvdd.solver.problem import Problem, TwoClass
 from gpusvdd.solver.refine import refine
+from gpusvdd.solver.solution import fetch_solutions, warn_unless_converged
 from gpusvdd.solver.start import solve
 
 PART_ROWS = 4096  # For n_parts="auto", where the cascade is not just a way to the exact optimum.

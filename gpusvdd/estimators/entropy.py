@@ -6,13 +6,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gpusvdd.backends.space import Space
-from gpusvdd.estimators.one_class import Solution
 from gpusvdd.estimators.parameters import AUTO, FLAG, NONE, SHARE, Rule, number, whole
 from gpusvdd.estimators.svdd import SVDD
 from gpusvdd.estimators.training import Training
 from gpusvdd.partitions.duplicates import Distinct
 from gpusvdd.solver.entropy import entropy_deficit, outermost, solve_reduced
 from gpusvdd.solver.problem import OneClass
+from gpusvdd.solver.solution import Solution
 
 ANCHORS = 2000
 

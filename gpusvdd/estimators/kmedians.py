@@ -1,24 +1,28 @@
 """k-medians on a grid of byte cells."""
 
+import math
 import warnings
 from collections.abc import Mapping
 from operator import attrgetter
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import ClusterMixin
 from sklearn.exceptions import ConvergenceWarning
 
 from gpusvdd.backends import CPU
+from gpusvdd.backends.cpu import CpuBackend
 from gpusvdd.backends.protocol import Backend
 from gpusvdd.backends.space import Array
+from gpusvdd.backends.sparse_cells import SparseCellBackend
 from gpusvdd.estimators import inputs
 from gpusvdd.estimators.base import Estimator
 from gpusvdd.estimators.parameters import AUTO, FLAG, Rule, number, one_of, whole
 from gpusvdd.partitions import InMemory
 from gpusvdd.partitions.duplicates import Distinct
 from gpusvdd.partitions.moments import moments
-from gpusvdd.partitions.piece import Piece
+from gpusvdd.partitions.piece import Piece, as_dense
 from gpusvdd.partitions.sampling import fetch_rows
 from gpusvdd.solver.grid import fenced_range
 from gpusvdd.solver.kmedians import Metric, assign, cluster, random_centres, seed_centres
@@ -26,11 +30,21 @@ from gpusvdd.solver.kmedians import Metric, assign, cluster, random_centres, see
 SAMPLE_ROWS, SAMPLE_PER_CLUSTER = 4096, 16
 FEW_CLUSTERS, RESTARTS, TRIAL_ITERATIONS = 64, 4, 2
 WIDEST = 60_000  # A squared distance between cells must fit 32 bits.
+FULL_ENOUGH = 0.05  # With this share of their coordinates stored, sparse cells are slower than dense ones.
 Grid = tuple[np.ndarray, np.ndarray, int]
 
 
+def _as_cells(backend: Backend, X: Array, grid: Grid) -> tuple[Backend, Array]:
+    """The cells of `X`, and the backend that can read them."""
+    if not sparse.issparse(X):
+        return backend, backend.to_cells(X, *grid)
+    keeper = SparseCellBackend(*grid)
+    cells = keeper.to_cells(X, *grid)
+    return (keeper, cells) if cells.nnz < FULL_ENOUGH * math.prod(X.shape) else (backend, keeper.to_host(cells))
+
+
 def _merged_cells(piece: Piece, grid: Grid, weighted: bool) -> Distinct:
-    cells = Piece(piece.backend, piece.backend.to_cells(piece.X, *grid), piece.weight, piece.labels, piece.ids)
+    cells = Piece(*_as_cells(piece.backend, piece.X, grid), piece.weight, piece.labels, piece.ids)
     distinct = Distinct(cells, always=not weighted)
     if not weighted and distinct.piece is not cells:
         distinct.piece = distinct.piece.weighted(cells.backend.xp.ones(len(distinct.piece)))
@@ -38,7 +52,7 @@ def _merged_cells(piece: Piece, grid: Grid, weighted: bool) -> Distinct:
 
 
 def _labels_of(cells: Distinct, centres: np.ndarray, metric: Metric) -> np.ndarray:
-    return cells.piece.backend.to_host(cells.per_row(assign(cells.piece, centres, metric)[0].astype(np.int32)))
+    return cells.piece.backend.to_host(cells.per_row(assign(cells.piece, centres, metric).groups.astype(np.int32)))
 
 
 class GridKMedians(ClusterMixin, Estimator):
@@ -117,6 +131,9 @@ class GridKMedians(ClusterMixin, Estimator):
     def _row_work(self) -> float:
         return self._centres.size / 4
 
+    def _keeps_sparse(self, backend: Backend) -> bool:
+        return backend is CPU
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         with self._fitting(X) as training:
@@ -164,12 +181,12 @@ class GridKMedians(ClusterMixin, Estimator):
             centres = inputs.as_floats(inputs.as_matrix(self.init), CPU)
             if centres.shape != (self.n_clusters, self.n_features_in_):
                 raise ValueError(f"init has shape {centres.shape}, but must be {self.n_clusters, self.n_features_in_}.")
-            return CPU.to_cells(centres, *self._grid)
+            return CPU.to_cells(as_dense(centres), *self._grid)
         tries = (RESTARTS if self.n_clusters <= FEW_CLUSTERS else 1) if self.n_init == "auto" else self.n_init
         if self.init == "random":
             starts = [random_centres(sample, self.n_clusters, rng) for _ in range(tries)]
         else:
-            points = CPU.cell_points(sample.X, metric.n_cells)
+            points = cast(CpuBackend, sample.backend).cell_points(sample.X, metric.n_cells)
             starts = [seed_centres(sample, points, self.n_clusters, rng) for _ in range(tries)]
         if tries == 1:
             return starts[0]
@@ -177,7 +194,7 @@ class GridKMedians(ClusterMixin, Estimator):
         return min(trials, key=attrgetter("cost")).centres
 
     def _cluster_numbers(self, backend: Backend, X: Array) -> Array:
-        cells, centres = backend.to_cells(X, *self._grid), backend.asarray(self._centres)
+        (backend, cells), centres = _as_cells(backend, X, self._grid), backend.asarray(self._centres)
         return backend.nearest_cell(cells, centres, self._grid[2], self._squared)[0].astype(np.int32)
 
     def predict(self, X: Any) -> Any:

@@ -23,8 +23,8 @@ MOST_SAMPLE_VALUES = 1 << 28
 CHUNK_VALUES = 1 << 21  # Of prepared rows and their sums, at a time.
 
 
-def _indices(piece: Piece, samples: Samples) -> np.ndarray:
-    scorer, indices = Scorer(piece.backend, samples), np.empty(len(piece))
+def _indices(piece: Piece, samples: Samples, scorer: Scorer | None = None) -> np.ndarray:
+    scorer, indices = scorer or Scorer(piece.backend, samples), np.empty(len(piece))
     stored = piece.X.size // max(len(piece), 1) if samples.wide else piece.X.shape[1]
     step = 64 + CHUNK_VALUES * (1 if piece.backend is CPU else 32) // (stored + 6 * len(samples.reach))
     for start in range(0, len(piece), step):
@@ -141,14 +141,13 @@ class SubsampledLOF(Detector):
                 training.rows, size, rounds, self.sampling == "weighted", np.random.default_rng(self._seed())
             )
             drawn = drawn.repeat(2, axis=1) if size == 1 else drawn
-            distinct, places = np.unique(drawn.ravel(), return_inverse=True)
             origin, deviation, wide = self._frame(training)
             if not wide and drawn.size * training.columns > MOST_SAMPLE_VALUES:
                 raise ValueError(
                     f"The samples would hold over {MOST_SAMPLE_VALUES:,} values. Lower n_rounds or sample_size. "
                     "Sparse rows stay sparse only with metric='euclidean', or with 'cosine' and standardize=False."
                 )
-            rows = fetch_rows(training.parts, training.lengths, distinct).X[places]
+            rows = fetch_rows(training.parts, training.lengths, drawn.ravel()).X
             self.n_neighbors_ = min(int(self.n_neighbors), drawn.shape[1] - 1)
             blank = (np.zeros(drawn.shape, np.float32) for _ in range(2))
             samples = Samples(
@@ -158,10 +157,12 @@ class SubsampledLOF(Detector):
             scorer = Scorer(backend, samples)
             scorer.learn(self.floor)
             self._samples = vars(samples)
-            self.outlier_index_ = np.concatenate(training.parts.gather(_indices, samples))
+            here = None if training.whole is None else scorer
+            self.outlier_index_ = np.concatenate(training.parts.gather(_indices, samples, here))
             # The threshold serves `predict`, which scores against every sample whatever `scoring` says.
             self.offset_ = -float(np.quantile(self.outlier_index_, 1 - self.contamination))
             if self.scoring == "sampled":
+                distinct, places = np.unique(drawn.ravel(), return_inverse=True)
                 self.outlier_index_[distinct] = np.bincount(places, scorer.index_within()) / np.bincount(places)
                 self._warn_of_undrawn(len(distinct), training.rows, size)
         return self

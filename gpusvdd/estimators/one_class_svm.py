@@ -12,13 +12,14 @@ from sklearn.utils import Tags
 from gpusvdd.backends.blocks import BlockBackend
 from gpusvdd.backends.protocol import Backend
 from gpusvdd.backends.space import Array, Space
-from gpusvdd.estimators.one_class import OneClassMachine, Solution
+from gpusvdd.estimators.one_class import OneClassMachine
 from gpusvdd.estimators.parameters import CALLABLE, FLAG, POSITIVE, Rule, number, one_of, whole
 from gpusvdd.estimators.spaces import kernel_space
 from gpusvdd.estimators.training import Training
 from gpusvdd.partitions.piece import Piece, as_dense
 from gpusvdd.partitions.sampling import to_host
 from gpusvdd.solver.problem import OneClass
+from gpusvdd.solver.solution import Solution
 from gpusvdd.solver.start import solve
 
 TOL_SHARE = 0.1  # scikit-learn's default tol is 1e-3, and the relative gap sought is 1e-4.

@@ -10,11 +10,11 @@ from gpusvdd.backends import CPU
 from gpusvdd.backends.protocol import Backend
 from gpusvdd.backends.space import Array, Space
 from gpusvdd.estimators.classifier import Classifier
-from gpusvdd.estimators.one_class import Solution
 from gpusvdd.estimators.spaces import space_state
 from gpusvdd.partitions.duplicates import Distinct
 from gpusvdd.partitions.piece import Piece, as_dense, join, row_numbers, take_rows
 from gpusvdd.solver.expansion import Expansion
+from gpusvdd.solver.solution import Solution
 
 
 def merged_expansion(backend: Backend, space: Space, Z: Array, coef: np.ndarray) -> Expansion:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.metrics.pairwise import euclidean_distances
 
-from gpusvdd.backends.space import DOT, SQUARED, Space
+from gpusvdd.backends.space import SQUARED, Space
 from gpusvdd.estimators.training import TINY, Training
 from gpusvdd.partitions.moments import Moments, moments, standardisation
 from gpusvdd.partitions.sampling import sample_rows
@@ -28,14 +28,15 @@ def _mean_distance(training: Training, deviation: np.ndarray, seed: int) -> floa
 
 def arranged(space: Space, stats: Moments) -> Space:
     """`space` with the origin and the cheapest arithmetic that suit the data."""
-    columns, thin, origin = len(stats.mean), stats.is_thin, stats.sparse_origin
-    if stats.is_sparse and thin:
-        space = replace(space, origin=origin if space.gaussian else origin * (space.mean != 0), sparse=True, wide=True)
-    elif space.gaussian and thin and columns > FEW_COLUMNS:
-        space = replace(space, origin=stats.typical, sparse=True)
-    elif space.gaussian:
-        space = replace(space, origin=stats.typical, form=SQUARED if columns <= FEW_COLUMNS else DOT)
-    return replace(space, dtype="float32") if space.gaussian else space
+    columns, dtype = len(stats.mean), "float32" if space.gaussian else "float64"
+    if stats.is_sparse and stats.is_thin:
+        origin = stats.sparse_origin * (space.gaussian | (space.mean != 0))
+        return replace(space, origin=origin, dtype=dtype, sparse=True, wide=True)
+    if not space.gaussian:
+        return space
+    if columns <= FEW_COLUMNS:
+        return replace(space, origin=stats.typical, dtype=dtype, form=SQUARED)
+    return replace(space, origin=stats.typical, dtype=dtype, sparse=stats.is_thin)
 
 
 def kernel_space(
@@ -55,7 +56,7 @@ def kernel_space(
     elif gamma == "mean-distance":
         gamma = 1 / (2 * _mean_distance(training, deviation, seed) ** 2 or 1)
     elif gamma == "scale" and standardize is None:
-        gamma = 1 / (float(stats.variance.sum() + training.columns * stats.mean.var()) or 1)
+        gamma = 1 / (float((stats.variance + (stats.mean - stats.mean.sum() / training.columns) ** 2).sum()) or 1)
     elif gamma == "scale":
         gamma = 1 / (float(stats.varying.sum() if standardize else stats.variance.sum()) or 1)
     gamma = float(gamma)

@@ -1,6 +1,7 @@
 """A sphere per class."""
 
-from typing import Any, Self
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from gpusvdd.backends.space import Array
 from gpusvdd.estimators.classifier import Classifier
 from gpusvdd.estimators.entropy import ANCHORS, share_to_keep
 from gpusvdd.estimators.labels import required
-from gpusvdd.estimators.one_class import Solution
+from gpusvdd.estimators.parameters import Rule, one_of
 from gpusvdd.estimators.spaces import kernel_space
 from gpusvdd.estimators.svdd import SVDD, sphere_problem
 from gpusvdd.partitions.duplicates import Distinct
 from gpusvdd.solver.entropy import entropy_deficit, outermost, solve_reduced
 from gpusvdd.solver.problem import Problem
+from gpusvdd.solver.solution import Solution
 
 SMALLEST_SQUARED_RADIUS = 1e-9  # For a class of one distinct row.
 
@@ -22,12 +24,15 @@ SMALLEST_SQUARED_RADIUS = 1e-9  # For a class of one distinct row.
 class SVDDClassifier(Classifier):
     """One `SVDD` for each class, solved as one batch with one standardisation and one `gamma`.
 
-    A row belongs to the class with the smallest `distance^2 / radius^2`, and is novel if it is outside every sphere.
+    A row inside any sphere belongs to the class with the smallest `distance^2 / radius^2`. One outside all is novel.
 
     Parameters
     ----------
     keep : if given, each class starts from this share of its rows (or "auto"), those of highest entropy against
         anchors from all classes. The optimum is the same.
+    rule : the class of a novel row. "nearest" takes the sphere whose `decision_function` is highest. "ratio", the
+        published rule, keeps to `distance^2 / radius^2`. Gaussian distances level off outside a sphere, so that gives
+        the row to the largest sphere, however far away it is. With other kernels the two are the same.
 
     The others are `SVDD`'s.
 
@@ -37,11 +42,15 @@ class SVDDClassifier(Classifier):
     spheres_ : each class's `SVDD`.
     """
 
+    _rules: ClassVar[Mapping[str, Rule]] = {"rule": one_of("nearest", "ratio")}
+    rule = "ratio"  # Of a stored model that names none.
+
     def __init__(
         self,
         nu: float = 0.05,
         *,
         keep: float | str | None = None,
+        rule: str = "nearest",
         C: float | None = None,
         kernel: str = "rbf",
         gamma: float | str = "scale",
@@ -87,22 +96,33 @@ class SVDDClassifier(Classifier):
     def _keeps_sparse(self, backend: Backend) -> bool:
         return self.spheres_[0]._keeps_sparse(backend)
 
-    def _ratios(self, backend: Backend, X: Array) -> Array:
-        ratios = [s._squared_distances(backend, X) / max(s.radius_**2, SMALLEST_SQUARED_RADIUS) for s in self.spheres_]
-        return backend.xp.stack(ratios, axis=1)
+    def _depth(self, sphere: SVDD, backend: Backend, X: Array) -> Array:
+        """How far inside the sphere each row is: 0 on the boundary, and negative outside."""
+        model, points, sums = sphere._sums(backend, X)
+        depth = 1 - sphere._squares_of(backend, points, sums) / max(sphere.radius_**2, SMALLEST_SQUARED_RADIUS)
+        if self.rule == "ratio" or not points.space.gaussian:
+            return depth
+        decisions = model.log(points, sums) - sphere.offset_
+        return backend.xp.where(decisions < 0, decisions, backend.xp.maximum(depth, 0.0))
+
+    def _depths(self, backend: Backend, X: Array) -> Array:
+        return backend.xp.stack([self._depth(sphere, backend, X) for sphere in self.spheres_], axis=1)
 
     def _decisions(self, backend: Backend, X: Array) -> Array:
-        ratios = self._ratios(backend, X)
-        return ratios[:, 0] - ratios[:, 1] if len(self.classes_) == 2 else 1 - ratios
+        depths = self._depths(backend, X)
+        return depths[:, 1] - depths[:, 0] if len(self.classes_) == 2 else depths
 
     def _class_numbers(self, backend: Backend, X: Array) -> Array:
-        return self._ratios(backend, X).argmin(axis=1).astype(np.int64)
+        return self._depths(backend, X).argmax(axis=1).astype(np.int64)
 
     def _novelty(self, backend: Backend, X: Array) -> Array:
         return backend.xp.stack([sphere._verdicts(backend, X) < 0 for sphere in self.spheres_]).all(axis=0)
 
     def decision_function(self, X: Any) -> Any:
-        """(rows, classes): `1 - distance^2 / radius^2`. With two classes, (rows,): the second minus the first."""
+        """(rows, classes): `1 - distance^2 / radius^2` inside a sphere, and by `rule` a negative number outside.
+
+        With two classes, (rows,): the second minus the first.
+        """
         return self._by_rows(X, self._decisions)
 
     def is_novel(self, X: Any) -> Any:

@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 
 from gpusvdd.backends.protocol import Backend
-from gpusvdd.backends.space import Array
-from gpusvdd.estimators.one_class import OneClassMachine, Solution
+from gpusvdd.backends.space import Array, Points
+from gpusvdd.estimators.one_class import OneClassMachine
 from gpusvdd.estimators.spaces import kernel_space
 from gpusvdd.solver.problem import OneClass
+from gpusvdd.solver.solution import Solution
 
 FARTHEST = 1e290  # Stands for a squared distance that overflows.
 
@@ -106,7 +107,9 @@ class SVDD(OneClassMachine):
         return sphere
 
     def _squared_distances(self, backend: Backend, X: Array) -> Array:
-        _, points, sums = self._sums(backend, X)
+        return self._squares_of(backend, *self._sums(backend, X)[1:])
+
+    def _squares_of(self, backend: Backend, points: Points, sums: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             squares = backend.xp.maximum(backend.diagonal(points) - 2 * sums + self._energy, 0.0)
         return backend.xp.fmin(squares, FARTHEST)

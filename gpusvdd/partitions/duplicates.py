@@ -1,7 +1,5 @@
 """Equal rows act as one row with their summed weight."""
 
-from scipy import sparse
-
 from gpusvdd.backends.space import Array
 from gpusvdd.partitions.piece import Piece
 
@@ -14,7 +12,7 @@ class Distinct:
 
     def __init__(self, whole: Piece, always: bool = False) -> None:
         self.whole = self.piece = whole
-        if sparse.issparse(whole.X) or not len(whole):
+        if not len(whole):
             return
         xp, n = whole.backend.xp, len(whole)
         self._first = whole.backend.first_equal(whole.X, whole.labels)

@@ -16,7 +16,7 @@ PARTITION_SHIFT = 40
 
 
 def take_rows(X: Array, rows: Array) -> Array:
-    return X[rows] if sparse.issparse(X) else X.take(rows, axis=0)
+    return X.take(rows, axis=0) if hasattr(X, "take") else X[rows]
 
 
 def as_dense(X: Array) -> Array:
@@ -57,7 +57,8 @@ class Piece:
 
     def take(self, rows: Array) -> "Piece":
         rows = self.backend.asarray(rows)
-        return Piece(self.backend, take_rows(self.X, rows), self.weight[rows], self.labels[rows], self.ids[rows])
+        vectors = self.weight.take(rows), self.labels.take(rows), self.ids.take(rows)
+        return Piece(self.backend, take_rows(self.X, rows), *vectors)
 
     def where(self, mask: Array) -> "Piece":
         return self if bool(mask.all()) else self.take(self.backend.xp.flatnonzero(mask))
@@ -107,5 +108,5 @@ def join(pieces: Sequence[Piece]) -> Piece:
 
 def row_numbers(ids: np.ndarray, lengths: Sequence[int]) -> np.ndarray:
     """Ids as places in the whole data, given the length of each partition."""
-    firsts = np.cumsum([0, *lengths])
+    firsts = np.array([0, *lengths]).cumsum()
     return firsts[ids >> PARTITION_SHIFT] + (ids & ((1 << PARTITION_SHIFT) - 1))

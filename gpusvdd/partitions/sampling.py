@@ -35,7 +35,8 @@ def _own_rows(piece: Piece, ids: np.ndarray) -> Piece:
 
 
 def fetch_rows(parts: Partitions, lengths: Sequence[int], rows: np.ndarray) -> Piece:
-    """The rows at these ascending places in the whole data, on the host."""
+    """The rows at these places in the whole data, on the host."""
     firsts = np.cumsum([0, *lengths])
     owner = np.searchsorted(firsts, rows, side="right") - 1
-    return join(parts.gather(_own_rows, (owner << PARTITION_SHIFT) + rows - firsts[owner]))
+    found = join(parts.gather(_own_rows, (owner << PARTITION_SHIFT) + rows - firsts[owner]))
+    return found if len(parts) == 1 else found.take(np.argsort(np.argsort(owner, kind="stable")))

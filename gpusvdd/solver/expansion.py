@@ -88,16 +88,16 @@ class Expansion:
         focus = totals / (xp.bincount(near, minlength=size) + 1.0)[:, None]
         factor = backend.asarray(math.sqrt(self.space.gamma) / self.space.deviation)
 
-        def exponents(rows: Array) -> Array:
-            differences = rows.take(cluster, axis=0)
-            differences -= Z
+        def exponents(differences: Array) -> Array:
             differences *= factor
-            differences *= differences
-            return differences.sum(axis=1)
+            return xp.einsum("ij,ij->i", differences, differences)
 
-        p = self.coef * xp.exp(-xp.minimum(exponents(focus), 500.0))
+        from_focus = exponents(Z - focus.take(cluster, axis=0))
+        p = self.coef * xp.exp(-xp.minimum(from_focus, 500.0))
         p = xp.maximum(p / xp.bincount(cluster, p, size)[cluster], 1e-300)
         means = backend.group_sums(Z, p, cluster, size)
-        logs = xp.bincount(cluster, p * (xp.log(self.coef / p) - exponents(means)), size)
+        # The spread about `m` is that about the focus, less their distance. It cancels, so it is rounded up.
+        logs = xp.bincount(cluster, p * (xp.log(self.coef / p) - from_focus * (1 + 1e-10)), size)
+        logs += xp.minimum(exponents(means - focus), 1e300)
         used = xp.flatnonzero(xp.bincount(cluster, minlength=size))
         return Expansion(backend, self.space, means[used], xp.exp(logs[used]))

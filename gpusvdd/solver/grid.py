@@ -1,10 +1,10 @@
 """Each column's range, cut into equal cells."""
 
 import numpy as np
+from scipy import sparse
 
 from gpusvdd.backends import CPU
 from gpusvdd.backends.space import Array
-from gpusvdd.partitions.piece import as_dense
 
 MOST_VALUES = 1 << 21  # To sort.
 # A value is wild when it lies this many spans beyond the middle 80% of its column, or beyond the middle half.
@@ -12,25 +12,43 @@ FENCES = ((0.1, 8.0), (0.25, 200.0))
 BERTH = 0.25  # A range grows by this share toward wild values, so that they get cells apart from the rest.
 
 
+class _Ordered:
+    """Each column's values in order. Of a sparse sample's zeros, `hidden` in every column are only counted."""
+
+    def __init__(self, sample: Array) -> None:
+        if sparse.issparse(sample):
+            stored = sample.tocsc()
+            counts = np.diff(stored.indptr)
+            lines = np.zeros((len(counts), min(sample.shape[0], counts.max() + 1)), sample.dtype)
+            lines[np.arange(lines.shape[1]) < counts[:, None]] = stored.data
+        else:
+            lines = CPU.asarray(sample.T, sample.dtype)
+        self.lines, self.hidden = np.sort(lines), sample.shape[0] - lines.shape[1]
+
+    def at(self, ranks: np.ndarray | int) -> np.ndarray:
+        """The value of each column's rank."""
+        columns, last = np.arange(len(self.lines)), self.lines.shape[1] - 1
+        if_positive, if_negative = (self.lines[columns, np.clip(r, 0, last)] for r in (ranks - self.hidden, ranks))
+        return np.clip(np.zeros(len(columns)), if_positive, if_negative)
+
+    def count(self, compare: np.ufunc, limits: np.ndarray) -> np.ndarray:
+        return compare(self.lines, limits[:, None]).sum(axis=1) + self.hidden * compare(0, limits)
+
+
 def fenced_range(sample: Array, clip: float, least: np.ndarray, most: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The `clip` and `1 - clip` order statistics of each column's values that are not wild.
 
     Up to a quarter of the rows may be wild, all on one side. Where the range collapses, it is `least` to `most`.
     """
-    sample = as_dense(sample[:: 1 + sample.shape[0] // max(1000, MOST_VALUES // sample.shape[1])])
-    ordered, (n, d) = np.sort(CPU.asarray(sample.T, sample.dtype)).T, sample.shape
+    sample = sample[:: 1 + sample.shape[0] // max(1000, MOST_VALUES // sample.shape[1])]
+    ordered, (n, d) = _Ordered(sample), sample.shape
     low, high = np.full(d, -np.inf), np.full(d, np.inf)
     for share, spans in FENCES:
-        a, b = ordered[[int(share * n), n - 1 - int(share * n)]].astype(np.float64)
+        a, b = ordered.at(int(share * n)), ordered.at(n - 1 - int(share * n))
         reach = np.where(b > a, spans * (b - a), np.inf)
         low, high = np.maximum(low, a - reach), np.minimum(high, b + reach)
-    under, over, dropped = (ordered < low).sum(axis=0), (ordered > high).sum(axis=0), max(1, int(clip * n))
-    columns = np.arange(d)
-    low, high = (
-        ordered[np.minimum(under + dropped, n - 1), columns],
-        ordered[np.maximum(n - 1 - over - dropped, 0), columns],
-    )
-    low, high = low.astype(np.float64), high.astype(np.float64)
+    under, over, dropped = ordered.count(np.less, low), ordered.count(np.greater, high), max(1, int(clip * n))
+    low, high = ordered.at(under + dropped), ordered.at(n - 1 - over - dropped)
     berth = BERTH * (high - low)
     collapsed, low, high = high <= low, low - berth * (under > dropped), high + berth * (over > dropped)
     return np.where(collapsed, least, low), np.where(collapsed, most, high)

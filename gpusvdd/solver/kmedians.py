@@ -2,17 +2,18 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from gpusvdd.backends import CPU
 from gpusvdd.backends.space import Array, Points
 from gpusvdd.partitions import Partitions
-from gpusvdd.partitions.piece import Piece
+from gpusvdd.partitions.piece import Piece, take_rows
 from gpusvdd.solver.progress import report
 
 MOST_CANDIDATES = 24
-MOST_MOVED = 0.7  # With a larger share of the centres moved, starting afresh is faster.
+FEW_CENTRES, MOST_MOVED = 16, 0.7  # With so few centres, or a larger share of them moved, starting afresh is faster.
 
 
 @dataclass(frozen=True)
@@ -54,71 +55,88 @@ def seed_centres(sample: Piece, points: Points, count: int, rng: np.random.Gener
         chosen.append(
             candidates[CPU.seed_costs(points[candidates], points, sample.weight, costs, commit=False).argmin()]
         )
-    return sample.X[chosen]
+    return sample.backend.to_host(sample.X[chosen])
 
 
 def random_centres(sample: Piece, count: int, rng: np.random.Generator) -> np.ndarray:
-    return sample.X[np.resize(rng.permutation(len(sample)), count)]
+    return sample.backend.to_host(sample.X[np.resize(rng.permutation(len(sample)), count)])
 
 
-def assign(cells: Piece, centres: np.ndarray, metric: Metric) -> tuple[Array, Array, Array]:
-    """Each cell's nearest centre, its cost, and the clusters' histograms.
+class Assignment(NamedTuple):
+    centres: np.ndarray
+    groups: Array  # Each cell's nearest centre.
+    costs: Array
+    histograms: Array
 
-    The piece remembers the last answer, so that most cells need meet only the centres that have moved since.
-    """
+
+def _nearest(cells: Piece, centres: np.ndarray, metric: Metric, last: Assignment | None) -> tuple[Array, Array]:
+    """A cell that is no further from a moved centre than it was from its own need meet no other."""
     backend, xp = cells.backend, cells.backend.xp
 
-    def nearest(X: Array, among: np.ndarray) -> tuple[Array, Array]:
-        return backend.nearest_cell(X, backend.asarray(among), metric.n_cells, metric.squared)
+    def among(X: Array, some: np.ndarray) -> tuple[Array, Array]:
+        return backend.nearest_cell(X, backend.asarray(some), metric.n_cells, metric.squared)
 
-    def counted(rows: Array | slice, groups: Array) -> Array:
-        return backend.histograms(cells.X[rows], cells.weight[rows], groups[rows], len(centres), metric.n_cells)
+    if last is None or len(centres) <= FEW_CENTRES:
+        return among(cells.X, centres)
+    has_moved = (last.centres != centres).any(axis=1)
+    if has_moved.mean() > MOST_MOVED:
+        return among(cells.X, centres)
+    groups, costs = among(cells.X, centres[has_moved])
+    groups = backend.asarray(np.flatnonzero(has_moved))[groups]
+    worse = (costs > last.costs) | ((costs == last.costs) & (groups > last.groups))
+    groups, costs = xp.where(worse, last.groups, groups), xp.minimum(costs, last.costs)
+    lost = xp.flatnonzero(worse & backend.asarray(has_moved)[last.groups])
+    groups[lost], costs[lost] = among(take_rows(cells.X, lost), centres)
+    return groups, costs
 
+
+def _histograms(cells: Piece, groups: Array, shape: tuple[int, int], last: Assignment | None) -> Array:
+    """Counted afresh, or corrected for the cells that changed their group."""
+    backend, xp = cells.backend, cells.backend.xp
+    if last is None or 3 * len(switched := xp.flatnonzero(groups != last.groups)) > len(groups):
+        return backend.histograms(cells.X, cells.weight.astype(np.int32), groups, *shape)
+    if not len(switched):
+        return last.histograms
+    weight, X = cells.weight[switched].astype(np.int32), take_rows(cells.X, xp.concatenate([switched, switched]))
+    both = xp.concatenate([weight, -weight]), xp.concatenate([groups[switched], last.groups[switched]])
+    histograms = backend.histograms(X, *both, *shape)
+    histograms += last.histograms
+    return histograms
+
+
+def assign(cells: Piece, centres: np.ndarray, metric: Metric) -> Assignment:
+    """The piece remembers the last answer, so that only what has changed since costs time."""
     last = cells.notes.get("assignment")
-    has_moved = np.ones(len(centres), bool) if last is None else (last[0] != centres).any(axis=1)
-    if last is None or has_moved.mean() > MOST_MOVED:
-        groups, costs = nearest(cells.X, centres)
-        histograms = counted(slice(None), groups)
-    elif has_moved.any():
-        _, old_groups, old_costs, histograms = last
-        groups, costs = nearest(cells.X, centres[has_moved])
-        groups = backend.asarray(np.flatnonzero(has_moved))[groups]
-        worse = (costs > old_costs) | ((costs == old_costs) & (groups > old_groups))
-        groups, costs = xp.where(worse, old_groups, groups), xp.minimum(costs, old_costs)
-        lost = xp.flatnonzero(worse & backend.asarray(has_moved)[old_groups])
-        groups[lost], costs[lost] = nearest(cells.X[lost], centres)
-        switched = xp.flatnonzero(groups != old_groups)
-        histograms = histograms + counted(switched, groups)
-        histograms -= counted(switched, old_groups)
-    else:
-        return last[1:]
-    cells.notes = {"assignment": (centres, groups, costs, histograms)}
-    return groups, costs, histograms
+    if last is not None and np.array_equal(last.centres, centres):
+        return last
+    groups, costs = _nearest(cells, centres, metric, last)
+    found = Assignment(centres, groups, costs, _histograms(cells, groups, (len(centres), metric.n_cells), last))
+    cells.notes = {"assignment": found}
+    return found
 
 
 def _tally(cells: Piece, centres: np.ndarray, metric: Metric) -> Tally:
     backend, xp = cells.backend, cells.backend.xp
-    _, costs, histograms = assign(cells, centres, metric)
+    _, _, costs, histograms = assign(cells, centres, metric)
     histograms = backend.to_host(histograms)
-    empty = int((histograms[:, 0].sum(axis=1) == 0).sum())
-    far = xp.argsort(-costs)[:empty] if empty else xp.zeros(0, np.int64)
     total = float(((xp.sqrt(costs) if metric.squared else costs) * cells.weight).sum())
+    if not (empty := len(centres) - np.count_nonzero(histograms[:, 0].any(axis=1))):
+        return Tally(total, histograms, centres[:0], np.zeros(0))
+    far = xp.argsort(-costs)[:empty]
     return Tally(total, histograms, backend.to_host(cells.X[far]), backend.to_host(costs[far]))
 
 
 def _added(*tallies: Tally) -> Tally:
     cells, costs = np.concatenate([t.far_cells for t in tallies]), np.concatenate([t.far_costs for t in tallies])
     far = np.argsort(-costs, kind="stable")[: len(tallies[0].histograms)]
-    return Tally(sum(t.cost for t in tallies), np.add.reduce([t.histograms for t in tallies]), cells[far], costs[far])
+    histograms = sum((t.histograms for t in tallies), np.zeros(1, np.int64))
+    return Tally(sum(t.cost for t in tallies), histograms, cells[far], costs[far])
 
 
 def _moved(tally: Tally, centres: np.ndarray) -> tuple[Clustering, np.ndarray]:
     """How good `centres` are, and where they go next."""
-    below = tally.histograms.cumsum(axis=2)
-    medians, empty = (
-        (2 * below >= below[:, :, -1:]).argmax(axis=2).astype(np.uint8),
-        np.flatnonzero(below[:, 0, -1] == 0),
-    )
+    weights = tally.histograms[:, 0].sum(axis=1)
+    medians, empty = CPU.medians(tally.histograms, weights), np.flatnonzero(weights == 0)
     medians[empty] = centres[empty]
     fresh = tally.far_cells[tally.far_costs > 0][: len(empty)]
     medians[empty[: len(fresh)]] = fresh

@@ -68,35 +68,34 @@ class Scorer:
                 points.values /= lengths[:, None]
         return points
 
-    def _sums(self, x: Points, rounds: slice) -> Array:
-        size, samples = self.reach.shape[1], self.samples
-        z = self.points if rounds.stop is None else self.points[rounds.start * size : rounds.stop * size]
-        return self.backend.lof(
-            x, z, self.reach[rounds], self.density[rounds], samples.neighbors, samples.metric == "euclidean"
-        )
+    def _known(self) -> tuple[Points, Array, Array, int, bool]:
+        return self.points, self.reach, self.density, self.samples.neighbors, self.samples.metric == "euclidean"
 
     def index(self, X: Array) -> Array:
         """Each row's mean LOF over the rounds."""
-        _, reach, density = self._sums(self.prepare(X), slice(None))
+        _, reach, density = self.backend.lof(self.prepare(X), *self._known())
         # A running sum adds the rounds in order, whatever the batch.
         return ((reach.astype(np.float64) + EPSILON) * density).cumsum(axis=0)[-1] / len(reach)
 
-    def _within(self, number: int) -> Array:
-        """(3, size): one round's sample against itself."""
-        size = self.reach.shape[1]
-        return self._sums(self.points[number * size : (number + 1) * size], slice(number, number + 1))[:, 0]
+    def _within(self) -> np.ndarray:
+        """(3, rounds, size): each round's sample against itself."""
+        return self.backend.to_host(self.backend.lof_within(*self._known()))
 
     def learn(self, floor: float) -> None:
         """Fill in the samples' k-distances and densities."""
-        for number in range(len(self.reach)):
-            distances = np.sort(found := self.backend.to_host(self._within(number)[0]))
-            positive = distances[distances > 0]
-            median = (positive[len(positive) // 2] + positive[~(len(positive) // 2)]) / 2 if len(positive) else 1.0
-            self.reach[number] = self.backend.asarray(np.maximum(found, floor * median), self.space.dtype)
-            self.density[number] = 1 / (self._within(number)[1] + EPSILON)
-        self.samples.reach, self.samples.density = self.backend.to_host(self.reach), self.backend.to_host(self.density)
+        samples, distances = self.samples, self._within()[0]
+        samples.reach = np.maximum(distances, floor * _positive_medians(distances)[:, None])
+        self.reach = self.backend.asarray(samples.reach)
+        samples.density = 1 / (self._within()[1] + EPSILON)
+        self.density = self.backend.asarray(samples.density)
 
     def index_within(self) -> np.ndarray:
         """(rounds * size): each sample row's LOF within its own sample."""
-        densities = [self.backend.to_host(self._within(number)[2]) for number in range(len(self.reach))]
-        return np.concatenate(densities) / self.samples.density.ravel()
+        return (self._within()[2] / self.samples.density).ravel()
+
+
+def _positive_medians(distances: np.ndarray) -> np.ndarray:
+    """Of each line; 1 where all are zero."""
+    (rounds, size), zeros = distances.shape, (distances == 0).sum(axis=1)
+    middle = np.minimum([(zeros + size - 1) // 2, (zeros + size) // 2], size - 1)
+    return np.sort(distances)[np.arange(rounds), middle].mean(axis=0) + (zeros == size)

@@ -1,8 +1,8 @@
 """The candidate rows of one problem, and the solver's state on them."""
 
 import math
-import uuid
 from dataclasses import dataclass, field, replace
+from secrets import token_hex
 
 from gpusvdd.backends.space import Array, Space
 from gpusvdd.partitions.piece import Piece
@@ -15,7 +15,7 @@ SAFETY = 4  # A threshold lies this many rounding errors under the boundary, so 
 
 
 def _new_name() -> str:
-    return uuid.uuid4().hex
+    return token_hex(16)
 
 
 def boundary_level(highest: float, lowest: float) -> float:
@@ -69,7 +69,7 @@ class Pool:
         return self.complete or self.scanned
 
     def support(self) -> tuple[Piece, Array]:
-        rows = self.piece.backend.xp.flatnonzero(self.beta)
+        rows = self.piece.backend.xp.flatnonzero(self.beta != 0)
         return self.piece.take(rows), self.beta[rows]
 
     def expansion(self) -> Expansion:
@@ -84,7 +84,7 @@ class Pool:
         if len(model.z) < MANY_TERMS:
             return model(points)
         sums, others = xp.empty(len(points)), xp.flatnonzero(self.beta == 0)
-        sums[others], sums[xp.flatnonzero(self.beta)] = (
+        sums[others], sums[xp.flatnonzero(self.beta != 0)] = (
             model(points, others),
             model.backend.self_sum(model.z, model.coef),
         )

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpusvdd.backends.protocol import Batch
-from gpusvdd.backends.space import ERROR_FLOOR, Points
+from gpusvdd.backends.space import ERROR_FLOOR, SQUARED, Array, Points
 from gpusvdd.partitions.piece import join
 from gpusvdd.solver.pool import Pool, boundary_level
+from gpusvdd.solver.problem import OneClass
 from gpusvdd.solver.progress import is_shown, report
 from gpusvdd.solver.steps import Watch, new_batch, take_steps
 
@@ -52,8 +53,21 @@ def _lay_out(pools: list[Pool], points: Points) -> Batch:
         gradient = pool.kernel_sums() + linear if pool.gradient is None else pool.gradient
         lines.append((pool.beta, gradient, *pool.problem.box(pool.piece), linear))
     vectors = [xp.concatenate(line) for line in zip(*lines, strict=True)]
-    starts = np.cumsum([0, *(len(pool.piece) for pool in pools)])
+    starts = np.array([0, *(len(pool.piece) for pool in pools)]).cumsum()
     return new_batch(backend, points, starts, vectors, xp.zeros(len(pools), np.int64), pools[0].problem.busy_share)
+
+
+def _estimate_rounding(pool: Pool, norms: Array, diagonal: float) -> None:
+    """Set the pool's `reach`, and its `noise` from the rows near the boundary."""
+    backend, level = pool.piece.backend, pool.level
+    exposed = norms * (abs(pool.gradient - level) <= 10 * ROUGHEST * pool.scale + abs(pool.highest - level))
+    if pool.space.form == SQUARED and isinstance(pool.problem, OneClass):
+        # A row's difference from itself is exact. A lone far row is on the boundary by that term alone.
+        exposed *= backend.xp.minimum((pool.gradient - pool.beta) / level, 1.0) ** 2
+    figures = norms.max(keepdims=True), exposed.max(keepdims=True), (pool.beta**2).sum(keepdims=True)
+    reach, boundary_reach, beta_squares = backend.to_host(backend.xp.concatenate(figures)).tolist()
+    magnitude = pool.problem.magnitude(pool.space, level, diagonal, math.sqrt(beta_squares))
+    pool.reach, pool.noise = max(pool.reach, reach), pool.space.error(boundary_reach) * magnitude
 
 
 def _descend(pools: list[Pool], points: Points) -> list[Pool]:
@@ -61,13 +75,8 @@ def _descend(pools: list[Pool], points: Points) -> list[Pool]:
     backend, batch, watches = pools[0].piece.backend, _lay_out(pools, points), [_PoolWatch(pool) for pool in pools]
     take_steps(backend, batch, dict(enumerate(watches)))
     for watch, start, end in zip(watches, batch.starts[:-1].tolist(), batch.starts[1:].tolist(), strict=True):
-        pool, norms, xp = watch.pool, batch.points.norms[start:end], backend.xp
-        pool.beta, pool.gradient = batch.beta[start:end], batch.gradient[start:end]
-        near = abs(pool.gradient - pool.level) <= 10 * ROUGHEST * pool.scale + abs(pool.highest - pool.level)
-        figures = xp.stack([norms.max(), (norms * near).max(), (pool.beta * pool.beta).sum()])
-        reach, boundary_reach, beta_squares = backend.to_host(figures).tolist()
-        magnitude = pool.problem.magnitude(pool.space, pool.level, watch.diagonal, math.sqrt(beta_squares))
-        pool.reach, pool.noise = max(pool.reach, reach), pool.space.error(boundary_reach) * magnitude
+        watch.pool.beta, watch.pool.gradient = batch.beta[start:end], batch.gradient[start:end]
+        _estimate_rounding(watch.pool, batch.points.norms[start:end], watch.diagonal)
     return [watch.pool for watch in watches]
 
 

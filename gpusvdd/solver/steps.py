@@ -45,14 +45,14 @@ def new_batch(
     backend: Backend, points: Points, starts: np.ndarray, vectors: list[Array], steps: Array, busy: float = 0
 ) -> Batch:
     """`vectors` are beta, the gradient, the box and the linear term. A share `busy` of the rows is sure to move."""
-    problems, longest = len(starts) - 1, int(np.diff(starts).max())
+    problems, longest = len(starts) - 1, int((starts[1:] - starts[:-1]).max())
     width = min(
         backend.working_set,
         64 * math.ceil(max(WIDTH * math.sqrt(longest), longest * (1 if longest <= ALL_AT_ONCE else busy)) / 64),
     )
     sets = backend.xp.zeros((problems, width), np.int32), backend.xp.zeros(problems, np.int32)
     beta, gradient, lower, upper, linear = vectors
-    return Batch(points, starts, beta, gradient, lower, upper, linear, *sets, steps)
+    return Batch(points, starts, longest, beta, gradient, lower, upper, linear, *sets, steps)
 
 
 def _as_moves(backend: Backend, batch: Batch, live: np.ndarray, rows: Array, changes: Array) -> Moves:
@@ -94,8 +94,7 @@ def _solve_band(backend: Backend, batch: Batch, lines: Mapping[int, list[float]]
 
 def take_steps(backend: Backend, batch: Batch, watches: Mapping[int, Watch]) -> None:
     """Advance the watched problems of `batch` until every watch is content."""
-    live = np.array(list(watches))
-    longest = int(np.diff(batch.starts).max())
+    live, longest = np.array(list(watches)), batch.longest
     for step in count(1):
         width = batch.members.shape[1]
         if step % WIDEN_EVERY == 0 and width < backend.working_set:

@@ -1,6 +1,7 @@
 """The CPU backend: NumPy arrays, and Numba loops on all allowed threads."""
 
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,9 @@ class CpuBackend(Backend):
     moments = staticmethod(moments.moments)
     first_equal = staticmethod(equal_rows.first_equal)
     prepare = staticmethod(prepare.prepare)
+    lof_within = staticmethod(partial(lof.lof, None))
     lof = staticmethod(lof.lof)
-    to_cells = staticmethod(byte_cells.to_cells)
-    histograms = staticmethod(byte_cells.histograms)
+    medians = staticmethod(byte_cells.medians)
 
     def activate(self) -> AbstractContextManager[Any]:
         forget_thread_limit()
@@ -93,13 +94,12 @@ class CpuBackend(Backend):
 
     def select(self, batch: Batch, live: np.ndarray) -> np.ndarray:
         summary, state = np.empty((len(live), 4)), _state(batch)
-        longest = int((batch.starts[1:] - batch.starts[:-1]).max())
-        room = longest + smo.UNWANTED + 1
+        room = batch.longest + smo.UNWANTED + 1
 
         def job(tickets: Any) -> None:
             smo.select(tickets, live, state, summary, scratch("select", room, "int32"))
 
-        spread(job, len(live), 2 * longest * len(live))
+        spread(job, len(live), 2 * batch.longest * len(live))
         return summary
 
     def gram(self, batch: Batch, live: np.ndarray) -> Array:
@@ -138,13 +138,22 @@ class CpuBackend(Backend):
         pegasos.walk(gram[0], margins.copy(), signs, thresholds, step, hits)
         return hits
 
+    def to_cells(self, X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> Array:
+        return byte_cells.to_cells(X, low, factor, n_cells)
+
+    def histograms(self, cells: Array, weight: Array, groups: Array, count: int, n_cells: int) -> Array:
+        return byte_cells.histograms(cells, weight, groups, count, n_cells)
+
+    def _cell_values(self, cells: Array, dtype: str) -> tuple[Any, np.ndarray]:
+        values = cells.astype(dtype)
+        return values, np.einsum("ij,ij->i", values, values)
+
     def cell_points(self, cells: np.ndarray, n_cells: int) -> Points:
         """Cells as rows for the tiles, in a type that holds every squared distance exactly."""
         d = cells.shape[1]
         dtype = "float32" if d * n_cells**2 < 2**23 else "float64"
         space = Space.of_distance(np.zeros(d), np.ones(d), DOT, dtype)
-        values = cells.astype(dtype)
-        norms = np.einsum("ij,ij->i", values, values)
+        values, norms = self._cell_values(cells, dtype)
         return Points(space, values, norms, space.terms(values, norms, np))
 
     def nearest_cell(self, cells: Array, centres: Array, n_cells: int, squared: bool) -> tuple[Array, Array]:

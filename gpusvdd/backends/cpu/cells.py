@@ -3,16 +3,20 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from gpusvdd.backends.cpu.jit import loop, require
+from gpusvdd.backends.cpu.jit import inline, loop, require
 from gpusvdd.backends.cpu.rows import frozen
 from gpusvdd.backends.cpu.threads import claimed, scratch, spread, thread_count
 from gpusvdd.backends.cpu.vector import PANEL_BYTES, at, filled, if_less, load_panel, minimum, store, widened
 from gpusvdd.backends.space import Array
 
 LARGEST_SHORT = 2**16 - 1
-STRIP = 64  # Columns staged at a time, so that their lines stay in the first-level cache.
+STRIP = 64  # Columns staged or counted at a time, so that their lines stay in the first-level cache.
+
+
+@inline
+def coordinate(value: float, low: float, factor: float, top: int) -> Any:
+    return np.int32(min(max((value - low) * factor, 0.0), top))
 
 
 @loop
@@ -22,18 +26,14 @@ def _to_cells(tickets: Any, X: Any, frame: Any, top: int, cells: Any) -> None:
     for i in claimed(at(tickets, 0)):
         row, out = at(X, i * d), at(cells, i * cells.shape[1])
         for c in range(d):
-            out[c] = np.int32(min(max((row[c] - low[c]) * factor[c], 0.0), top))
+            out[c] = coordinate(row[c], low[c], factor[c], top)
 
 
 def to_cells(X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> np.ndarray:
     (n, d), frame = X.shape, np.array([low, factor])
     require(frame.shape == (2, d))
-    cells, step = np.zeros((n, -(-d // 4) * 4), np.uint8), 1 + (1 << 22) // d
-    if sparse.issparse(X):
-        for start in range(0, n, step):
-            cells[start : start + step] = to_cells(X[start : start + step].toarray(), low, factor, n_cells)
-    else:
-        spread(lambda tickets: _to_cells(tickets, frozen(X), frame, n_cells - 1, cells), n, X.size / 2)
+    cells = np.zeros((n, -(-d // 4) * 4), np.uint8)
+    spread(lambda tickets: _to_cells(tickets, frozen(X), frame, n_cells - 1, cells), n, X.size / 2)
     return cells
 
 
@@ -90,17 +90,38 @@ def nearest_manhattan(cells: np.ndarray, centres: np.ndarray, n_cells: int) -> t
 @loop
 def _count(tickets: Any, cells: Any, weight: Any, groups: Any, parts: int, out: Any) -> None:
     (n, d), n_cells, owners = cells.shape, out.shape[2], at(groups, 0)
-    for part in claimed(at(tickets, 0)):
-        low, high = len(out) * part // parts, len(out) * (part + 1) // parts
+    for task in claimed(at(tickets, 0)):
+        first, part = task // parts * STRIP, task % parts
+        low, high, width = len(out) * part // parts, len(out) * (part + 1) // parts, min(STRIP, d - first)
         for i in range(n):
             if low <= owners[i] < high:
-                row, counts, share = at(cells, i * d), at(out, owners[i] * d * n_cells), at(weight, i)[0]
-                for c in range(d):
+                row, counts, share = at(cells, i * d + first), at(out, (owners[i] * d + first) * n_cells), weight[i]
+                for c in range(width):
                     counts[c * n_cells + row[c]] += share
 
 
 def histograms(cells: np.ndarray, weight: np.ndarray, groups: np.ndarray, count: int, n_cells: int) -> np.ndarray:
-    out = np.zeros((count, cells.shape[1], n_cells))
-    parts = thread_count(cells.size)  # Each owns some groups, and reads every row's group.
-    spread(lambda tickets: _count(tickets, cells, weight, groups, parts, out), parts, cells.size)
+    out, strips = np.zeros((count, cells.shape[1], n_cells), np.int32), -(-cells.shape[1] // STRIP)
+    parts = -(-thread_count(cells.size) // strips)  # Each owns some groups, and reads every row's group.
+    spread(lambda tickets: _count(tickets, cells, weight, groups, parts, out), parts * strips, cells.size)
+    return out
+
+
+@loop
+def _medians(tickets: Any, histograms: Any, weights: Any, out: Any) -> None:
+    _, d, n_cells = histograms.shape
+    for j in claimed(at(tickets, 0)):
+        for c in range(d):
+            counts, median = at(histograms, (j * d + c) * n_cells), 0
+            left = (weights[j] + 1) // 2 - counts[0]
+            while left > 0 and median < n_cells - 1:
+                median += 1
+                left -= counts[median]
+            at(out, j * d)[c] = median
+
+
+def medians(histograms: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """(count, columns) bytes: the lowest coordinate up to which a histogram holds half of its group's weight."""
+    histograms, out = np.ascontiguousarray(histograms), np.empty(histograms.shape[:2], np.uint8)
+    spread(lambda tickets: _medians(tickets, histograms, weights, out), len(out), histograms.size / 2)
     return out

@@ -84,21 +84,20 @@ def _k_nearest(gaps: Any, size: int, k: int, take_root: bool, network: Any, near
 
 @loop
 def _lof(tickets: Any, sides: Any, kind: Any, network: Any, known: Any, work: Any, out: Any) -> None:
-    form, k, take_root, groups = kind
+    form, k, take_root, groups, n, apart = kind
     x, samples, (rounds, size) = view(sides[0], sides[1], 0), view(sides[2], sides[3], 0), known[0].shape
     pairs = at(network[0], 0), len(network[0]), at(network[1], 0), len(network[1])
-    terms, panel, n, stride = at(work[0], 0), at(work[1], 0), sides[1][2][0], out.shape[2]
+    terms, panel, stride = at(work[0], 0), at(work[1], 0), out.shape[2]
     lanes = PANEL_REGISTERS * lanes_of(terms)
     nearest, block, gaps = at(terms, lanes), at(terms, (1 + k) * lanes), at(terms, (1 + 2 * k) * lanes)
     for task in claimed(at(tickets, 0)):
         start, group = task // groups * lanes, task % groups
-        used = min(lanes, n - start)
-        stage(x, start, used, lanes, panel, used > 0)
+        used, first = min(lanes, n - start), group * apart + start
+        stage(x, first, used, used, panel, used > 0)
         for lane in range(lanes):
-            terms[lane] = x.terms[start + min(lane, used - 1)]
+            terms[lane] = x.terms[first + min(lane, used - 1)]
         for r in range(rounds * group // groups, rounds * (group + 1) // groups):
-            for j in range(0, size, TILE_ROWS):
-                fill(samples, r * size + j, min(TILE_ROWS, size - j), form, panel, terms, lanes, at(gaps, j * lanes))
+            fill(samples, r * size, size, form, panel, terms, lanes, gaps)
             for j in range(size if form == DOT else 0):
                 # A dot product leaves rounding where two rows are equal, and zero must be zero.
                 both = load_panel(terms, 0) + samples.terms[r * size + j]
@@ -119,24 +118,27 @@ def _lof(tickets: Any, sides: Any, kind: Any, network: Any, known: Any, work: An
                 store(place, rounds * stride, reaches / count)
                 store(place, 2 * rounds * stride, densities / count)
         if x.sparse:
-            stage(x, start, used, lanes, panel, not x.sparse)
+            stage(x, first, used, used, panel, not x.sparse)
 
 
 def lof(
-    x: Points, samples: Points, reach: np.ndarray, density: np.ndarray, neighbors: int, take_root: bool
+    x: Points | None, samples: Points, reach: np.ndarray, density: np.ndarray, neighbors: int, take_root: bool
 ) -> np.ndarray:
-    dtype, columns, (rounds, size) = x.space.dtype, x.values.shape[1], reach.shape
+    """Without `x`, each round's rows are its own sample."""
+    rounds, size = reach.shape
+    x, n, apart = (samples, size, size) if x is None else (x, len(x), 0)
+    dtype, columns = x.space.dtype, x.values.shape[1]
     require(samples.values.shape == (reach.size, columns) and density.shape == reach.shape and 0 < neighbors < size)
     lanes = panel_lanes(dtype)
-    panels = -(-len(x) // lanes)
-    groups = min(rounds, -(-FEWEST_TASKS // max(panels, 1)))  # With few rows, threads share out the rounds.
+    panels = -(-n // lanes)
+    groups = rounds if apart else min(rounds, -(-FEWEST_TASKS // max(panels, 1)))  # Threads share out the rounds too.
     out = np.empty((3, rounds, panels * lanes), dtype)
     sides = arrays_of(x), tuple(Selection.all_of(x)), arrays_of(samples), tuple(Selection.all_of(samples))
-    kind, room = (x.space.form, neighbors, take_root, groups), (1 + 2 * neighbors + size + TILE_ROWS) * lanes
+    kind, room = (x.space.form, neighbors, take_root, groups, n, apart), (1 + 2 * neighbors + size + TILE_ROWS) * lanes
 
     def job(tickets: Any) -> None:
         work = scratch("lof", room, dtype), scratch("zeros" if x.space.wide else "panels", columns * lanes, dtype)
         _lof(tickets, sides, kind, networks(neighbors), (reach, density), work, out)
 
     spread(job, panels * groups, panels * reach.size * (0.6 * samples.values.size / len(samples) + 20))
-    return out[:, :, : len(x)]
+    return out[:, :, :n]

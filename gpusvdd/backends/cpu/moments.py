@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from gpusvdd.backends.cpu.jit import loop
-from gpusvdd.backends.cpu.rows import BLOCK, frozen
+from gpusvdd.backends.cpu.jit import inline, loop
+from gpusvdd.backends.cpu.rows import BLOCK, csr_arrays, frozen
 from gpusvdd.backends.cpu.threads import claimed, spread
 from gpusvdd.backends.cpu.vector import (
     REGISTER_BYTES,
@@ -46,24 +46,37 @@ def _moments(tickets: Any, X: Any, tail: Any, weights: Any, limits: Any, out: An
                 store(at(out, c), (5 * block + line) * width, figure)
 
 
-def _sparse_moments(X: Any, weight: np.ndarray, centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    d, column, value = X.shape[1], X.indices, X.data.astype(np.float64)
-    share = np.repeat(weight, np.diff(X.indptr))
-    has_zeros = (np.bincount(column, minlength=d) < X.shape[0]) & (low <= 0) & (high >= 0)
-    zeros = np.where(has_zeros, weight.sum() - np.bincount(column, share, d), 0.0)
-    inside = (value >= low[column]) & (value <= high[column])
-    column, value, share = column[inside], value[inside], share[inside]
-    offset = value - centre[column]
-    sums = [np.bincount(column, share * offset**power, d) + zeros * (-centre) ** power for power in range(3)]
-    least, most = np.where(has_zeros, 0.0, np.inf), np.where(has_zeros, 0.0, -np.inf)
-    np.minimum.at(least, column, value)
-    np.maximum.at(most, column, value)
-    return np.stack([*sums, least, most])
+@inline
+def _include(figures: Any, limits: Any, c: int, value: float, share: float) -> None:
+    if limits[1, c] <= value <= limits[2, c]:
+        offset = value - limits[0, c]
+        figures[0, c] += share
+        figures[1, c] += share * offset
+        figures[2, c] += share * offset * offset
+        figures[3, c], figures[4, c] = min(figures[3, c], value), max(figures[4, c], value)
+
+
+@loop
+def _sparse_moments(X: Any, weights: Any, limits: Any, figures: Any) -> None:
+    (values, columns, starts), d = X, figures.shape[1]
+    counts, stored, total = np.zeros(d, np.int64), np.zeros(d), 0.0
+    for i in range(len(weights)):
+        total += weights[i]
+        for k in range(starts[i], starts[i + 1]):
+            c = columns[k]
+            counts[c] += 1
+            stored[c] += weights[i]
+            _include(figures, limits, c, values[k], weights[i])
+    for c in range(d):
+        if counts[c] < len(weights):
+            _include(figures, limits, c, 0.0, total - stored[c])
 
 
 def moments(X: Array, weight: np.ndarray, centre: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     if sparse.issparse(X):
-        return _sparse_moments(X, weight, centre, low, high)
+        figures = np.array([[0], [0], [0], [np.inf], [-np.inf]]).repeat(X.shape[1], axis=1)
+        _sparse_moments(csr_arrays(X), frozen(weight), np.array([centre, low, high]), figures)
+        return figures
     (n, d), spare = X.shape, np.zeros(REGISTER_BYTES, X.dtype)
     blocks, limits = np.empty((1 + min(X.size // BLOCK, n // 64), 5, d + len(spare))), np.zeros((3, d + len(spare)))
     limits[:, :d] = centre, low, high
@@ -76,4 +89,6 @@ def moments(X: Array, weight: np.ndarray, centre: np.ndarray, low: np.ndarray, h
     )
     spread(lambda tickets: _moments(tickets, *arguments), len(blocks), n * (d / 5 + 1))
     blocks = blocks[:, :, :d]
+    if len(blocks) == 1:
+        return blocks[0]
     return np.vstack([blocks[:, :3].sum(axis=0), blocks[:, 3].min(axis=0), blocks[:, 4].max(axis=0)])

@@ -9,9 +9,7 @@ from scipy import sparse
 from gpusvdd.backends.cpu.jit import loop, require
 from gpusvdd.backends.cpu.rows import frozen
 from gpusvdd.backends.cpu.threads import claimed, spread
-from gpusvdd.backends.cpu.vector import (
-    at,
-)
+from gpusvdd.backends.cpu.vector import at
 from gpusvdd.backends.space import LARGEST, Array, Points, Space
 
 

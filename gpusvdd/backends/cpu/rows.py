@@ -7,9 +7,7 @@ from scipy import sparse
 
 from gpusvdd.backends.cpu.jit import loop
 from gpusvdd.backends.cpu.threads import claimed, spread
-from gpusvdd.backends.cpu.vector import (
-    at,
-)
+from gpusvdd.backends.cpu.vector import at
 from gpusvdd.backends.space import Array
 
 BLOCK = 1 << 15  # Values in a task. Fixed, so that sums do not depend on the number of threads.
@@ -20,6 +18,11 @@ def frozen(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def csr_arrays(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A CSR matrix's values, their columns and its rows' starts, always in the same index types."""
+    return frozen(X.data), frozen(X.indices.astype(np.int32, copy=False)), X.indptr.astype(np.int64)
 
 
 @loop

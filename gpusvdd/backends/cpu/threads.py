@@ -5,6 +5,7 @@ the same loop without the GIL, and the loops claim their items from shared ticke
 once and never sleeps, so a thread that wakes late costs nothing: it just finds less to do.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -105,10 +106,13 @@ def thread_count(cost: float) -> int:
     return 1 if cost < 2 * WORTH_A_THREAD else min(thread_limit(), int(cost // WORTH_A_THREAD))
 
 
-def slice_count(cost: float) -> int:
-    """Into how many items to cut a job."""
+def slice_count(cost: float, most: float = math.inf) -> int:
+    """Into how many items to cut a job. Past `most`, only so that each thread has one and Ctrl-C is seen."""
+    if cost < 2 * WORTH_A_THREAD:
+        return 1
     threads = thread_count(cost)
-    return (1 if threads == 1 else CLAIMS * threads) * (1 + int(cost // (threads * LONGEST_CALL)))
+    wanted = (1 if threads == 1 else CLAIMS * threads) * (1 + cost // (threads * LONGEST_CALL))
+    return int(min(wanted, max(most, threads, cost // LONGEST_CALL)))
 
 
 def spread(job: Job, items: int, cost: float) -> None:

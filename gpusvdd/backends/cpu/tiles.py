@@ -6,13 +6,14 @@ pair values from the first-level cache. The chunks of `z` depend on `z` alone, s
 result never depends on its batch or on the number of threads.
 """
 
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import overload
 
 from gpusvdd.backends.cpu.jit import INLINE_OPTIONS, helper, inline, loop, require
-from gpusvdd.backends.cpu.threads import LONGEST_CALL, aligned, claimed, scratch, slice_count, spread, thread_count
+from gpusvdd.backends.cpu.threads import aligned, claimed, scratch, slice_count, spread
 from gpusvdd.backends.cpu.vector import (
     PANEL_BYTES,
     PANEL_REGISTERS,
@@ -27,6 +28,7 @@ from gpusvdd.backends.cpu.vector import (
 from gpusvdd.backends.space import DOT, SQUARED, Points
 
 TILE_ROWS = 4
+STRIP, STRIP_ROWS = 1024, 64  # A wider panel outgrows the cache, so each strip of columns meets many rows in turn.
 ROW_BLOCK = 1024  # Rows of x that share one staging of a chunk.
 CHUNK_BYTES = 24_000  # A staged chunk should stay in the first-level cache.
 LONGEST_CHUNK = 512  # An ending sums this many values in float32 at most.
@@ -130,9 +132,33 @@ def stage(z: _Rows, start: int, used: int, width: int, panels: Any, keep: bool) 
                 target[k * lanes] = source[k]
 
 
+@inline
+def _fill_tile(tile: Any, columns: Any, form: int, panel: Any, before: Any, out: Any, width: int) -> None:
+    """Add the pair values of four rows and a panel, over a range of columns, to the four vectors `before`."""
+    (x0, x1, x2, x3), (a, b, c, d), lanes = tile, before, PANEL_REGISTERS * lanes_of(panel)
+    if form == DOT:
+        for k in columns:
+            z = load_panel(panel, k * lanes)
+            a, b, c, d = fma(z, x0[k], a), fma(z, x1[k], b), fma(z, x2[k], c), fma(z, x3[k], d)
+    elif form == SQUARED:
+        for k in columns:
+            z = load_panel(panel, k * lanes)
+            a, b = minus_square(a, z - x0[k]), minus_square(b, z - x1[k])
+            c, d = minus_square(c, z - x2[k]), minus_square(d, z - x3[k])
+    else:
+        for k in columns:
+            z = load_panel(panel, k * lanes)
+            a, b = a - absolute(z - x0[k]), b - absolute(z - x1[k])
+            c, d = c - absolute(z - x2[k]), d - absolute(z - x3[k])
+    store(out, 0, a)
+    store(out, width, b)
+    store(out, 2 * width, c)
+    store(out, 3 * width, d)
+
+
 @helper
 def fill(x: _Rows, position: int, count: int, form: int, panels: Any, terms: Any, width: int, out: Any) -> None:
-    """`out[r * width + j] = pair(x_r, z_j) + terms[j]` for up to four rows."""
+    """`out[r * width + j] = pair(x_r, z_j) + terms[j]` for `count` rows. `out` has room for whole tiles."""
     lanes = PANEL_REGISTERS * lanes_of(panels)
     if x.sparse:
         for r in range(count):
@@ -143,38 +169,32 @@ def fill(x: _Rows, position: int, count: int, form: int, panels: Any, terms: Any
                     a = fma(load_panel(panel, x.indices[k] * lanes), x.values[k], a)
                 store(out, r * width + j, a)
         return
-    x0 = at(x.values, _row(x, position) * x.columns)
-    x1 = at(x.values, _row(x, position + min(1, count - 1)) * x.columns)
-    x2 = at(x.values, _row(x, position + min(2, count - 1)) * x.columns)
-    x3 = at(x.values, _row(x, position + min(3, count - 1)) * x.columns)
-    for j in range(0, width, lanes):
-        panel = at(panels, j * x.columns)
-        a = b = c = d = load_panel(terms, j)
-        if form == DOT:
-            for k in range(x.columns):
-                z = load_panel(panel, k * lanes)
-                a, b, c, d = fma(z, x0[k], a), fma(z, x1[k], b), fma(z, x2[k], c), fma(z, x3[k], d)
-        elif form == SQUARED:
-            for k in range(x.columns):
-                z = load_panel(panel, k * lanes)
-                a, b = minus_square(a, z - x0[k]), minus_square(b, z - x1[k])
-                c, d = minus_square(c, z - x2[k]), minus_square(d, z - x3[k])
-        else:
-            for k in range(x.columns):
-                z = load_panel(panel, k * lanes)
-                a, b = a - absolute(z - x0[k]), b - absolute(z - x1[k])
-                c, d = c - absolute(z - x2[k]), d - absolute(z - x3[k])
-        store(out, j, a)
-        store(out, width + j, b)
-        store(out, 2 * width + j, c)
-        store(out, 3 * width + j, d)
+    for strip in range(0, x.columns, STRIP):
+        columns, step = range(strip, min(strip + STRIP, x.columns)), width if strip else 0
+        for r in range(0, count, TILE_ROWS):
+            tile = (
+                at(x.values, _row(x, position + r) * x.columns),
+                at(x.values, _row(x, position + min(r + 1, count - 1)) * x.columns),
+                at(x.values, _row(x, position + min(r + 2, count - 1)) * x.columns),
+                at(x.values, _row(x, position + min(r + 3, count - 1)) * x.columns),
+            )
+            for j in range(0, width, lanes):
+                target = at(out, r * width + j)
+                source = target if strip else at(terms, j)
+                before = (
+                    load_panel(source, 0),
+                    load_panel(source, step),
+                    load_panel(source, 2 * step),
+                    load_panel(source, 3 * step),
+                )
+                _fill_tile(tile, columns, form, at(panels, j * x.columns), before, target, width)
 
 
 @loop
 def _sweep(tickets: Any, kind: Any, left: Any, right: Any, coefs: Any, ending: Any, staging: Any, work: Any) -> None:
     form, function, degree, chunk, staged, slices = kind
     terms, coef, pairs = at(work, 0), at(work, chunk), at(work, 2 * chunk)
-    lanes = PANEL_REGISTERS * lanes_of(pairs)
+    lanes, height = PANEL_REGISTERS * lanes_of(pairs), STRIP_ROWS if left[0][4] > STRIP else TILE_ROWS
     for task in claimed(at(tickets, 0)):
         problem, part = task // slices, task % slices
         x, z = view(left[0], left[1], problem), view(right[0], right[1], problem)
@@ -191,8 +211,8 @@ def _sweep(tickets: Any, kind: Any, left: Any, right: Any, coefs: Any, ending: A
                 for j in range(width):
                     terms[j] = z.terms[_row(z, start + min(j, used - 1))]
                     coef[j] = 0.0 if j >= used else weights[start + j] if coefs.shape[1] else 1.0
-                for position in range(block, end, TILE_ROWS):
-                    count = min(TILE_ROWS, end - position)
+                for position in range(block, end, height):
+                    count = min(height, end - position)
                     fill(x, position, count, form, panels, terms, width, pairs)
                     for r in range(count):
                         row, values = _row(x, position + r), at(pairs, r * width)
@@ -230,6 +250,7 @@ def _panels(z: Points, lanes: int) -> np.ndarray:
     return z.cache["panels"]
 
 
+@cache
 def panel_lanes(dtype: Any) -> int:
     return PANEL_BYTES // np.dtype(dtype).itemsize
 
@@ -259,15 +280,14 @@ def sweep(
     cost = pairs * ((columns if dense else 3 * len(x.values.data) / max(len(x), 1)) + 12) * 0.55 / lanes
     problems = len(x_rows.counts)
     # Each slice stages z again, so it needs a fair number of rows.
-    worthwhile = min(slice_count(cost), max(thread_count(cost), sum(x_counts) // 64, int(cost // LONGEST_CALL)))
-    slices = -(-worthwhile // problems) if divisible else 1
+    slices = -(-slice_count(cost, sum(x_counts) // 64) // problems) if divisible else 1
     kind = space.form, space.function, space.degree, chunk, staged is not None, slices
     left, right = (arrays_of(x), tuple(x_rows)), (arrays_of(z), tuple(z_rows))
     weights = _NO_COEFS if coefs is None else coefs
 
     def job(tickets: Any) -> None:
         staging = scratch("panels" if dense else "zeros", chunk * columns, space.dtype) if staged is None else staged
-        work = scratch("tile", (2 + TILE_ROWS) * LONGEST_CHUNK, space.dtype)
+        work = scratch("tile", (2 + STRIP_ROWS) * LONGEST_CHUNK, space.dtype)
         _sweep(tickets, kind, left, right, weights, ending, staging, work)
 
     spread(job, problems * slices, cost)

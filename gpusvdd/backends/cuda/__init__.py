@@ -286,7 +286,7 @@ class CudaBackend(Backend):
         return where, cost
 
     def histograms(self, cells: Array, weight: Array, groups: Array, count: int, n_cells: int) -> Array:
-        out, firsts = cupy.zeros((cells.shape[1], count * n_cells)), groups * n_cells
+        out, firsts = cupy.zeros((cells.shape[1], count * n_cells), np.int32), groups * n_cells
         for column in range(cells.shape[1]):
             cupy.add.at(out[column], firsts + cells[:, column], weight)
         return out.reshape(-1, count, n_cells).transpose(1, 0, 2)

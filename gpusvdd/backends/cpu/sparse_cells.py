@@ -1,0 +1,110 @@
+"""Grid cells of sparse rows: a CSR matrix of the coordinates that differ from the blank cell, where a zero row falls.
+
+A stored byte is the coordinate XOR the blank one, so that SciPy's zeros are the blank coordinates.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from gpusvdd.backends.cpu.cells import coordinate
+from gpusvdd.backends.cpu.jit import helper, inline, loop, require
+from gpusvdd.backends.cpu.rows import csr_arrays
+from gpusvdd.backends.cpu.threads import claimed, spread
+from gpusvdd.backends.cpu.vector import at
+
+
+@loop
+def _to_cells(rows: Any, frame: Any, top: int, blank: Any, cells: Any) -> int:
+    (values, columns, starts), (coordinates, places, ends), count = rows, cells, 0
+    low, factor = at(frame, 0), at(frame, frame.shape[1])
+    for i in range(len(starts) - 1):
+        for k in range(starts[i], starts[i + 1]):
+            c = at(columns, k)[0]
+            stored = coordinate(at(values, k)[0], low[c], factor[c], top) ^ at(blank, c)[0]
+            at(coordinates, count)[0], at(places, count)[0] = stored, c
+            count += stored != 0
+        ends[i + 1] = count
+    return count
+
+
+def to_cells(X: Any, low: np.ndarray, factor: np.ndarray, n_cells: int, blank: np.ndarray) -> Any:
+    require(len(low) == X.shape[1])
+    cells = np.empty(X.nnz, np.uint8), np.empty(X.nnz, np.int32), np.zeros(X.shape[0] + 1, np.int64)
+    count = _to_cells(csr_arrays(X), np.array([low, factor]), n_cells - 1, blank, cells)
+    return sparse.csr_matrix((cells[0][:count], cells[1][:count], cells[2]), (X.shape[0], len(blank)))
+
+
+@inline
+def _cost(a: int, b: int, squared: bool) -> Any:
+    gap = np.int64(a) - np.int64(b)
+    return gap * gap if squared else abs(gap)
+
+
+@helper
+def _by_column(centres: Any, blank: Any, squared: bool) -> tuple[Any, Any, Any]:
+    """The centres that are not blank in each column, as starts and numbers; and their costs for a blank cell."""
+    (count, d), owners, costs = centres.shape, np.empty(centres.size, np.int32), np.zeros(len(centres), np.int64)
+    starts, found = np.zeros(d + 1, np.int64), 0
+    for c in range(d):
+        for j in range(count):
+            if at(centres, j * d)[c] != at(blank, c)[0]:
+                costs[j] += _cost(centres[j, c], blank[c], squared)
+                owners[found] = j
+                found += 1
+        starts[c + 1] = found
+    return starts, owners, costs
+
+
+@loop
+def _nearest(tickets: Any, cells: Any, blank: Any, centres: Any, squared: bool, found: Any) -> None:
+    """A cost is that of the cell and that of the centre against the blank cell, corrected where both are not blank."""
+    (coordinates, columns, starts), (firsts, owners, blank_costs) = cells, _by_column(centres, blank, squared)
+    costs = blank_costs.copy()
+    for i in claimed(at(tickets, 0)):
+        alone = 0
+        for k in range(starts[i], starts[i + 1]):
+            c = at(columns, k)[0]
+            usual = at(blank, c)[0]
+            own = at(coordinates, k)[0] ^ usual
+            alone += _cost(own, usual, squared)
+            for place in range(at(firsts, c)[0], at(firsts, c)[1]):
+                j, other = owners[place], centres[owners[place], c]
+                costs[j] += _cost(own, other, squared) - _cost(other, usual, squared) - _cost(own, usual, squared)
+        where = costs.argmin()
+        found[0][i], found[1][i] = where, alone + costs[where]
+        for j in range(len(costs)):
+            costs[j] = blank_costs[j]
+
+
+def nearest(cells: Any, centres: np.ndarray, squared: bool, blank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    require(centres.shape[1:] == blank.shape and centres.dtype == np.uint8 and len(centres) > 0)
+    n, stored = cells.shape[0], csr_arrays(cells)
+    found, cost = (np.empty(n, np.int64), np.empty(n)), cells.nnz + n * (4 + len(centres))
+    spread(lambda tickets: _nearest(tickets, stored, blank, centres, squared, found), n, cost)
+    return found
+
+
+@loop
+def _count(cells: Any, blank: Any, weight: Any, groups: Any, out: Any) -> None:
+    (coordinates, columns, starts), (count, d, n_cells) = cells, out.shape
+    totals = np.zeros(count, np.int32)
+    for i in range(len(weight)):
+        counts, share = at(out, groups[i] * d * n_cells), weight[i]
+        totals[groups[i]] += share
+        for k in range(starts[i], starts[i + 1]):
+            c = at(columns, k)[0]
+            counts[c * n_cells + (at(coordinates, k)[0] ^ at(blank, c)[0])] += share
+            counts[c * n_cells + at(blank, c)[0]] -= share
+    for j in range(count):
+        for c in range(d):
+            out[j, c, blank[c]] += totals[j]
+
+
+def histograms(
+    cells: Any, weight: np.ndarray, groups: np.ndarray, count: int, n_cells: int, blank: np.ndarray
+) -> np.ndarray:
+    out = np.zeros((count, len(blank), n_cells), np.int32)
+    _count(csr_arrays(cells), blank, weight, groups, out)
+    return out
