@@ -16,7 +16,7 @@ from distributed import Client
 
 import gpusvdd
 from bench.data import mixture
-from gpusvdd.app.inputs import LOOPBACK
+from gpusvdd.partitions.cluster import LOOPBACK
 
 
 @pytest.fixture

@@ -139,10 +139,11 @@ def test_all_cards_against_one(race, cupy, rows):
     import dask.array as da
     from distributed import Client, wait
 
+    from gpusvdd.partitions.cluster import LOOPBACK
+
     seconds = {}
     for count in sorted({1, cards}):
-        options = {"n_workers": count, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-        with dask_cuda.LocalCUDACluster(**options) as cluster, Client(cluster):
+        with dask_cuda.LocalCUDACluster(n_workers=count, **LOOPBACK) as cluster, Client(cluster):
             like = cupy.empty((0, 16), np.float32)
             X = da.concatenate(
                 [da.from_delayed(dask.delayed(partition)(size, seed), (size, 16), meta=like) for seed in range(16)]

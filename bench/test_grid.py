@@ -1,13 +1,9 @@
-"""Shapes that nothing was tuned to: every estimator beside its fastest peer, and through every interface.
+"""Shapes that nothing was tuned to: every estimator beside its fastest peer.
 
-A gain under 1 is a cell to fix. Where the peer would take minutes, the cell has our time alone.
+A gain under 1 is a cell to fix.
 """
 
-import subprocess
-import sys
-
 import numpy as np
-import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import svm
@@ -16,7 +12,8 @@ from sklearn.neighbors import LocalOutlierFactor
 
 import gpusvdd
 from bench.data import mixture
-from gpusvdd.app.inputs import LOOPBACK
+from bench.peers import peer
+from gpusvdd.app.fitting import ESTIMATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore:Duplicate values")
 
@@ -98,62 +95,21 @@ def test_kmedians(race, data):
     compare(race, gpusvdd.GridKMedians(3), KMeans(3, n_init=4, random_state=0), DATA[data](), method="predict")
 
 
-@pytest.mark.parametrize(
-    "name", ["SVDD", "BaggedSVDD", "EntropySVDD", "SVDDClassifier", "SubsampledLOF", "GridKMedians"]
-)
-def test_ten_million_rows(race, rows, name):
+@pytest.mark.parametrize("data", DATA)
+@pytest.mark.parametrize("method", ["svdd", "bagged", "entropy", "spheres"])
+def test_spheres(race, method, data):
+    X = DATA[data]()
+    ours, theirs = getattr(gpusvdd, ESTIMATORS[method])(), peer(method, sparse=sparse.issparse(X))
+    compare(race, ours, theirs, X, noisy_labels(X), "predict" if method == "spheres" else "decision_function")
+
+
+@pytest.mark.parametrize("method", [str(method) for method in ESTIMATORS if method != "svc"])
+def test_ten_million_rows(race, rows, method):
+    """The peer gets a hundredth of the rows, and is charged a hundred times its time. It would take longer."""
     X, y = mixture(rows(10**7), 6, dtype=np.float32)
-    model = getattr(gpusvdd, name)(**({"nu": 0.001} if "SVDD" in name else {}))
-    fit = race.peer(lambda: model.fit(X, y), runs=1)[0]
-    race.record(fit_s=fit, predict_s=race.ours(lambda: model.predict(X), budget=0)[0])
-
-
-METHODS = {
-    "svdd": "SVDD",
-    "bagged": "BaggedSVDD",
-    "lof": "SubsampledLOF",
-    "svc": "CascadeSVC",
-    "kmedians": "GridKMedians",
-}
-
-
-@pytest.fixture(scope="module")
-def client():
-    from distributed import Client
-
-    with Client(n_workers=2, threads_per_worker=1, **LOOPBACK) as client:
-        yield client
-
-
-@pytest.mark.parametrize("count", [1000, 400_000])
-@pytest.mark.parametrize("method", METHODS)
-def test_interfaces(race, rows, client, tmp_path, method, count):
-    """Seconds from Parquet files to a model, and on to scores. The command line's include starting Python."""
-    import dask.dataframe as dd
-
-    X, y = mixture(rows(count), 10)
-    frame, kind = (
-        pd.DataFrame(X).add_prefix("x").assign(**({"y": y % 2} if method == "svc" else {})),
-        getattr(gpusvdd, METHODS[method]),
-    )
-    dd.from_pandas(frame, npartitions=4).to_parquet(tmp_path / "rows", write_index=False)
-
-    def fit(read):
-        table = read(tmp_path / "rows")
-        return kind().fit(table.drop(columns="y"), table["y"]) if method == "svc" else kind().fit(table)
-
-    def command(*words):
-        subprocess.run([sys.executable, "-m", "gpusvdd", *map(str, words)], check=True, capture_output=True)
-
-    files, columns, label = f"{tmp_path}/rows/*.parquet", list(frame)[:10], ["--label", "y"] * (method == "svc")
-    seconds, model = race.ours(lambda: fit(pd.read_parquet), budget=1)
-    jobs = {
-        "dask_fit": lambda: fit(dd.read_parquet),
-        "command_fit": lambda: command("fit", files, "--out", tmp_path / "model", "--method", method, *label),
-        "import_score": lambda: (
-            model.decision_function(frame[columns]) if method != "kmedians" else model.predict(frame)
-        ),
-        "dask_score": lambda: model.predict(dd.read_parquet(tmp_path / "rows", columns=columns)).compute(),
-        "command_score": lambda: command("score", tmp_path / "model", files, "--out", tmp_path / "scores.csv"),
-    }
-    race.record(import_fit=seconds, **{name: race.peer(job, runs=2, budget=2)[0] for name, job in jobs.items()})
+    options = {"nu": 0.001} if "SVDD" in ESTIMATORS[method] else {}
+    ours, theirs, few = getattr(gpusvdd, ESTIMATORS[method])(**options), peer(method, **options), len(X) // 100
+    fit, predict = (race.peer(job, runs=1)[0] for job in (lambda: ours.fit(X, y), lambda: ours.predict(X)))
+    peer_fit = 100 * race.peer(lambda: theirs.fit(X[:few], y[:few]), budget=1)[0]
+    peer_predict = 100 * race.peer(lambda: theirs.predict(X[:few]), budget=1)[0]
+    race.record(fit_s=fit, least_fit_gain=peer_fit / fit, predict_s=predict, least_predict_gain=peer_predict / predict)

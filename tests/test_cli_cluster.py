@@ -10,6 +10,7 @@ from distributed import LocalCluster
 import gpusvdd
 from gpusvdd.app import inputs
 from gpusvdd.io import tables
+from gpusvdd.partitions.cluster import LOOPBACK
 from tests.commands import refusal, run, saved, sensor_log
 
 LOG = sensor_log(2400).assign(mode=np.repeat(["idle", "run", "purge"], 800))
@@ -17,7 +18,7 @@ LOG = sensor_log(2400).assign(mode=np.repeat(["idle", "run", "purge"], 800))
 
 @pytest.fixture(scope="module")
 def address():
-    with LocalCluster(n_workers=1, threads_per_worker=2, **inputs.LOOPBACK) as cluster:
+    with LocalCluster(n_workers=1, threads_per_worker=2, **LOOPBACK) as cluster:
         yield cluster.scheduler_address
 
 

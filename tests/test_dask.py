@@ -16,8 +16,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import gpusvdd
 from gpusvdd import SVDD, BaggedSVDD, CascadeSVC, GridKMedians, OneClassSVM, SubsampledLOF
-from gpusvdd.app.inputs import LOOPBACK
-from gpusvdd.partitions.cluster import OnCluster
+from gpusvdd.partitions.cluster import LOOPBACK, OnCluster
 from tests import reference
 from tests.estimators import every_estimator, outputs, table
 

@@ -33,6 +33,7 @@ DIALECTS = {
     "empty rows": CLEAN.replace("-2\n", "-2\n\n,\n  \n-,-\n") + "\n\n",
     "spaces": CLEAN.replace(",", " , "),
     "other order and case": "HEAT,Flow\n-2,1234.5\n3000,0.25\n0.125,7\n",
+    "a category named total": "kind,flow,heat\ntotal,1234.5,-2\npart,0.25,3000\ntotal,7,0.125\n",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "index": ",flow,heat\n0,1234.5,-2\n1,0.25,3000\n2,7,0.125\n",
 }
@@ -56,6 +57,12 @@ def test_without_a_header_no_row_is_lost(top):
     assert values(tables.read_bytes((top + CLEAN.partition("\n")[2]).encode(), "log.csv"), ["x0", "x1"]) == VALUES
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_libsvm_text_with_any_line_end(end):
+    table = tables.read_bytes(end.join(["# rows", "+1 1:0.5 3:2", "", "-1 2:7", ""]).encode(), "rows")
+    assert table.to_pydict() == {"label": ["+1", "-1"], "features": ["1:0.5 3:2", "2:7"]}
+
+
 def test_rows_longer_than_the_csv_modules_limit():
     text = "\t".join(f"c{n}" for n in range(8000)) + "\n" + ("\t".join(["0.12345678901234567"] * 8000) + "\n") * 3
     assert tables.read_bytes(text.encode(), "wide.tsv").shape == (3, 8000)
@@ -77,6 +84,10 @@ def test_the_numbered_header_of_pandas_is_a_header():
         (b"flow;heat\n1,234;2\n", "row 1, column 'flow': '1,234' is ambiguous.*--decimal"),
         (b"flow;heat\n1,5;2,5\n1.5;2\n", "row 2, column 'flow': '1.5' is not a number where the decimal mark is ','"),
         (b"flow,heat\n1,1.79e308\n", "row 1, column 'heat': '1.79e308' is beyond"),
+        (
+            b"pump,flow,heat\na,1,2\nb,3,4\nGrand Total,4,6\n\n",
+            "row 3, column 'pump': 'Grand Total' marks a row of totals",
+        ),
         (b"flow,flow\n1,2\n", "more than one column named 'flow'"),
         (b"flow,hot\n1,2\n", "log.csv has no column 'heat'. It has 'flow', 'hot'"),
         (b"flow,Heat,HEAT\n1,2,3\n", "no column 'heat'"),

@@ -1,7 +1,10 @@
 """The command line. Each command imports what it needs, so that --help is quick."""
 
+import gc
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -32,6 +35,17 @@ Decimal = Annotated[
 ]
 
 
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Keep the garbage collector off the libraries' objects. Searching them would be a quarter of a small job."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @app.command()
 def fit(
     data: Data,
@@ -56,7 +70,8 @@ def fit(
     decimal: Decimal = "",
 ) -> None:
     """Fit a model to a table and save it."""
-    from gpusvdd.app import fitting
+    with _importing():
+        from gpusvdd.app import fitting
 
     options = FitOptions(
         method=method,
@@ -90,7 +105,8 @@ def score(
     decimal: Decimal = "",
 ) -> None:
     """Add a model's verdict to each row of a table."""
-    from gpusvdd.app import scoring
+    with _importing():
+        from gpusvdd.app import scoring
 
     options = ScoreOptions(top=top, explain=explain, events=events, label=label, plot=plot, device=device)
     scoring.run(model, Reading(data, encoding, decimal, cluster), out, options)
@@ -103,7 +119,8 @@ def serve(
     port: Annotated[int, Option(min=0, max=65535)] = 8000,
 ) -> None:
     """Score rows over HTTP, with a page to try them."""
-    from gpusvdd.app import server
+    with _importing():
+        from gpusvdd.app import server
 
     server.run(model, host, port)
 
@@ -111,7 +128,8 @@ def serve(
 @app.command()
 def info(model: Annotated[str | None, Argument(metavar="[MODEL]", help="A model file.")] = None) -> None:
     """Describe this machine, or a model."""
-    from gpusvdd.app import description
+    with _importing():
+        from gpusvdd.app import description
 
     description.run(model)
 
@@ -119,7 +137,8 @@ def info(model: Annotated[str | None, Argument(metavar="[MODEL]", help="A model 
 @app.command()
 def demo(out: Annotated[Path | None, Option(metavar="DIR", help="Write pictures here.")] = None) -> None:
     """Fit a few data sets beside scikit-learn."""
-    from gpusvdd.app import demo
+    with _importing():
+        from gpusvdd.app import demo
 
     demo.run(out)
 

@@ -23,7 +23,7 @@ from gpusvdd.io.preparation import Preparation
 from gpusvdd.io.survey import Survey, survey
 from gpusvdd.io.table_model import TableModel
 
-_ESTIMATORS = {
+ESTIMATORS = {
     Method.svdd: "SVDD",
     Method.bagged: "BaggedSVDD",
     Method.entropy: "EntropySVDD",
@@ -59,7 +59,7 @@ def run(reading: Reading, out: str, options: FitOptions) -> None:
 
 
 def _estimator(options: FitOptions) -> Any:
-    estimator = getattr(gpusvdd, _ESTIMATORS[options.method])(device=options.device, verbose=sys.stderr.isatty())
+    estimator = getattr(gpusvdd, ESTIMATORS[options.method])(device=options.device, verbose=sys.stderr.isatty())
     known = estimator.get_params()
     share = "contamination" if options.method == Method.lof else "nu"
     for flag, name, value in (("--nu", share, options.nu), ("--checkpoint", "checkpoint", options.checkpoint)):
@@ -67,8 +67,6 @@ def _estimator(options: FitOptions) -> Any:
             if name not in known:
                 raise ValueError(f"{flag} does not apply to --method {options.method}.")
             estimator.set_params(**{name: value})
-    if options.checkpoint and "://" not in options.checkpoint:  # a worker's current folder is not ours
-        estimator.set_params(checkpoint=os.path.abspath(options.checkpoint))
     if options.false_alarm_rate and not is_outlier_detector(estimator):
         raise ValueError(f"--false-alarm-rate does not apply to --method {options.method}.")
     for setting in options.settings:

@@ -16,8 +16,6 @@ from gpusvdd.extras import require
 from gpusvdd.io.pieces import DaskPieces
 from gpusvdd.io.tables import STDIN, Source
 
-LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
-
 
 def check_device(device: str, cluster: str | None) -> None:
     """Refuse a missing GPU before any file is read. A cluster's GPUs are its workers' concern."""
@@ -43,6 +41,8 @@ def check_output(out: str, inputs: Sequence[str]) -> None:
 def connected(cluster: str) -> Iterator[Any]:
     """A client of the cluster that --cluster names. One that is started here ends here."""
     distributed = require("distributed", "dask")
+    from gpusvdd.partitions.cluster import LOOPBACK
+
     with ExitStack() as stack:
         if cluster in ("local", "cuda"):
             start = distributed.LocalCluster if cluster == "local" else require("dask_cuda", "rapids").LocalCUDACluster

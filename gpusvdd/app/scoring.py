@@ -15,7 +15,7 @@ from fsspec.core import url_to_fs
 
 import gpusvdd
 from gpusvdd import storage
-from gpusvdd.app import events, inputs, quality
+from gpusvdd.app import events, inputs
 from gpusvdd.app.options import Reading, ScoreOptions
 from gpusvdd.app.tally import Tally
 from gpusvdd.app.terminal import counted, progress, say
@@ -170,6 +170,8 @@ def _report(model: TableModel, summary: Summary, options: ScoreOptions) -> Itera
     tally, promise = summary.tally, model.promised_rate
     yield from tally.oddities(model)
     if options.label and tally.rows:
+        from gpusvdd.app import quality
+
         yield from quality.report(model.result, np.concatenate(summary.results), pa.chunked_array(summary.labels))
     if not model.detects:
         yield f"Scored {counted(tally.rows, 'row')}."

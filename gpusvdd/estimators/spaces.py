@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.metrics.pairwise import euclidean_distances
 
 from gpusvdd.backends.space import SQUARED, Space
 from gpusvdd.estimators.training import TINY, Training
@@ -17,6 +16,8 @@ DISTANCE_ROWS = 1000
 
 
 def _mean_distance(training: Training, deviation: np.ndarray, seed: int) -> float:
+    from sklearn.metrics.pairwise import euclidean_distances
+
     sample = sample_rows(training.parts, training.total_weight, DISTANCE_ROWS, seed)
     X, weight = sample.X.astype(np.float64), sample.weight
     X = X @ sparse.diags_array(1 / deviation) if sparse.issparse(X) else (X - X[0]) / deviation

@@ -20,6 +20,7 @@ PIECE_CHARACTERS = 1 << 23
 _LONGEST_ROW = 1 << 25
 _HEAD_ROWS = 500
 _MOST_COLUMNS = 20_000
+_TOTALS = re.compile(r"(?i)\s*((grand |sub-? ?)?totals?|sum)\s*:?\s*")
 _POINT, _COMMA, _TIME = re.compile(cells.NUMBER["."]), re.compile(cells.NUMBER[","]), re.compile(cells.TIME)
 
 
@@ -41,13 +42,24 @@ def read(stream: IO[str], text: str, source: str, decimal: str) -> Iterator[pa.T
         end = _end_of_rows(text, layout.delimiter)
         if end:
             table = _split(text[:end], layout, source, first_row)
-            yield cells.with_origin(table, source, first_row, decimal or layout.decimal)
+            table = cells.with_origin(table, source, first_row, decimal or layout.decimal)
+            if not more:
+                _refuse_totals(table)
+            yield table
             first_row += table.num_rows
         if len(text) - end > (_LONGEST_ROW if more else 0):
             raise ValueError(f"{source}, row {first_row}: the row does not end. Is a closing quote missing?")
         if not more:
             return
         text = text[end:] + more
+
+
+def _refuse_totals(table: pa.Table) -> None:
+    """A spreadsheet's last row may be its totals, which would be learned as normal or raise a false alarm."""
+    last = table.num_rows - 1
+    for name in table.column_names[:2] if last > 0 else ():
+        if _TOTALS.fullmatch(cell := table[name][last].as_py()) and pc.index(table[name], cell).as_py() == last:
+            raise ValueError(f"{cells.quoted(table, last, name)} marks a row of totals, which is not data. Remove it.")
 
 
 def _end_of_rows(text: str, delimiter: str) -> int:

@@ -10,7 +10,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
-from sklearn.datasets import load_svmlight_file
 
 from gpusvdd.io import cells, delimited
 from gpusvdd.io.pieces import Pieces
@@ -18,12 +17,12 @@ from gpusvdd.io.pieces import Pieces
 LABEL, FEATURES = "label", "features"
 MOST_FEATURES = 1 << 24
 _START = re.compile(
-    r"(?:\s*#.*\n|\s*[-+.\d]+\s*\n){0,100}?\s*[-+.\deE]+([ \t]+(qid|\d+):[-+.\deE]+)+[ \t]*(#.*)?\r?$", re.M
+    r"(?:\s*#.*\n|\s*[-+.\d]+\s*\n){0,100}?\s*[-+.\deE]+([ \t]+(qid|\d+):[-+.\deE]+)+[ \t]*(#.*)?$", re.M
 )
 
 
 def starts(text: str) -> bool:
-    return _START.match(text) is not None
+    return _START.match(text.replace("\r", "\n")) is not None
 
 
 def holds(table: pa.Table) -> bool:
@@ -33,8 +32,8 @@ def holds(table: pa.Table) -> bool:
 def read(stream: IO[str], text: str, source: str) -> Iterator[pa.Table]:
     first_row = 1
     while text:
-        lines = pc.split_pattern(pa.array([text + stream.readline()]), "\n").flatten()
-        parts = pc.extract_regex(lines, rf"^\s*(?P<{LABEL}>[^\s#]+)\s*(?P<{FEATURES}>[^\r]*)").drop_null()
+        lines = pc.split_pattern(pa.array([(text + stream.readline()).replace("\r", "\n")]), "\n").flatten()
+        parts = pc.extract_regex(lines, rf"^\s*(?P<{LABEL}>[^\s#]+)\s*(?P<{FEATURES}>.*)").drop_null()
         table = cells.with_origin(pa.Table.from_struct_array(parts), source, first_row, ".")
         yield table.replace_schema_metadata({**table.schema.metadata, "format": "libsvm"})
         first_row += table.num_rows
@@ -43,6 +42,8 @@ def read(stream: IO[str], text: str, source: str) -> Iterator[pa.Table]:
 
 def _matrix(table: pa.Table) -> sparse.csr_matrix:
     """The features, with index i in column i."""
+    from sklearn.datasets import load_svmlight_file
+
     (column,) = cells.find_columns(table, [FEATURES])
     lines = [b"0 " + " ".join(line.split()).encode() + b"\n" for line in cells.as_text(table[column]).to_pylist()]
 

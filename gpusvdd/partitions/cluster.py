@@ -13,6 +13,8 @@ from gpusvdd.backends import choose
 from gpusvdd.partitions import Handle, Partitions
 from gpusvdd.partitions.piece import Piece, join
 
+# For a cluster that is started here: no other machine may reach it.
+LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "worker_dashboard_address": "127.0.0.1:0"}
 KEEP_SHARE = 0.25  # Parts stay in the workers' memory if they take less of it than this; otherwise they are reread.
 MERGE_ROOM = 3  # A merge needs this many times the size of what it merges.
 

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
-from scipy import sparse
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils import _safe_indexing, check_array, indexable
 
+from gpusvdd.partitions.piece import as_dense
 from gpusvdd.plot.style import literal
 
 MAX_ROWS = 5000
@@ -38,7 +38,7 @@ class Plane:
             np.random.default_rng(0).choice(self.n_rows, min(self.n_rows, self._batch), replace=False)
         )
         self.sample = _safe_indexing(X, self.picked)
-        rows = check_array(self.sample.toarray() if sparse.issparse(X) else self.sample, dtype=np.float64)
+        rows = check_array(as_dense(self.sample), dtype=np.float64)
         self._names = list(X.columns) if hasattr(X, "columns") else None
         if columns is None and width > 2:
             self._along_components(rows)

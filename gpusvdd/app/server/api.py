@@ -127,7 +127,7 @@ def _describe(model: TableModel) -> ModelInfo:
         kind="detector" if model.detects else "classifier" if is_classifier(estimator) else "clusterer",
         columns=list(model.columns),
         categories={name: list(values) for name, values in model.categories.items()},
-        false_alarm_rate=getattr(estimator, "false_alarm_rate_", None),
+        false_alarm_rate=model.false_alarm_rate,
         max_body_bytes=MAX_BODY_BYTES,
         max_rows=MAX_ROWS,
     )
