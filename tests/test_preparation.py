@@ -62,6 +62,12 @@ def test_a_stray_word_is_never_a_category_or_a_dropped_column(cells):
         survey(in_pieces(pd.DataFrame({"flow": cells}), 20), {}, (), ())
 
 
+def test_a_column_that_is_busy_in_the_largest_piece_alone_is_still_mostly_zero():
+    rows = np.r_[np.random.default_rng(0).random(100), np.zeros(9900)][:, None]
+    moments = robust_moments(Pieces(np.split(rows, range(100, 10_000, 90))))
+    np.testing.assert_allclose(moments, [[rows.mean()], [rows.std()]])
+
+
 def test_moments_merge_and_ignore_gaps_and_wild_values():
     rows = np.random.default_rng(0).normal(1e6, [1, 2, 0], (500, 3)) + 0.1
     spoiled = np.vstack([rows, [-9999, np.nan, np.nan]])

@@ -160,3 +160,14 @@ def test_sparse_input_gives_the_dense_model(rng, kernel, density):
     model, scale = SVDD(kernel=kernel).fit(sparse.csr_array(X)), abs(expected.offset_)
     for rows in (X, sparse.coo_matrix(X)):
         assert_allclose(model.decision_function(rows), expected.decision_function(rows), rtol=1e-3, atol=1e-3 * scale)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("usual", [0, 7])
+def test_columns_that_are_mostly_one_value_keep_their_spread(rng, container, usual):
+    X = usual + rng.random((6000, 30)) * (rng.random((6000, 30)) < 0.02)
+    model = SVDD().fit(container(X[:3000]))
+    assert_allclose(model._space["deviation"], X[:3000].std(axis=0))
+    assert np.mean(model.predict(container(X[3000:])) < 0) < 0.1
+    X[5, 0] = -9999
+    assert_allclose(SVDD().fit(container(X[:3000]))._space["deviation"], model._space["deviation"], rtol=0.02)

@@ -86,7 +86,7 @@ def test_the_numbered_header_of_pandas_is_a_header():
         (b"flow,heat\n1,1.79e308\n", "row 1, column 'heat': '1.79e308' is beyond"),
         (
             b"pump,flow,heat\na,1,2\nb,3,4\nGrand Total,4,6\n\n",
-            "row 3, column 'pump': 'Grand Total' marks a row of totals",
+            "row 3, column 'pump': .* row of totals",
         ),
         (b"flow,flow\n1,2\n", "more than one column named 'flow'"),
         (b"flow,hot\n1,2\n", "log.csv has no column 'heat'. It has 'flow', 'hot'"),

@@ -27,6 +27,7 @@ class Moments:
     least: np.ndarray
     most: np.ndarray
     typical: np.ndarray  # A rough median.
+    ties: np.ndarray  # Roughly the mass of the values that equal it.
     density: float  # Roughly the share of values that differ from `typical`.
     is_sparse: bool
 
@@ -45,26 +46,32 @@ class Moments:
         return (self.most > self.least) & (self.variance > 0)
 
 
+def _glance(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's median, gaps skipped, and the share of the rows that equal it."""
+    typical = np.sort(rows, axis=0)[np.isfinite(rows).sum(axis=0) // 2, np.arange(rows.shape[1])].astype(np.float64)
+    typical[np.isnan(typical)] = 0.0
+    return typical, (rows == typical).sum(axis=0) / len(rows)
+
+
 def measure(backend: Backend, X: Array, weight: Array, within: Range = None) -> Moments | None:
     """Of each column's values within its range, gaps skipped; None for no rows. Weights are positive."""
     n, d = X.shape
     if not n:
         return None
     if is_sparse := sparse.issparse(X):
-        # A stored value is a safe centre for a full column, and the others are near enough to zero.
-        typical = np.where(np.bincount(X.indices, minlength=d) == n, X[[0]].toarray()[0], 0.0)
-        density = X.nnz / n / d
+        typical, tied, density = np.zeros(d), 1 - np.bincount(X.indices, minlength=d) / n, X.nnz / n / d
+        if len(full := np.flatnonzero(tied <= 0.5)):
+            typical[full], tied[full] = _glance(X[:: 1 + n // GLANCE][:, full].toarray())
     else:
-        glance = backend.to_host(X[:: 1 + n // GLANCE])
-        typical = np.sort(glance, axis=0)[np.isfinite(glance).sum(axis=0) // 2, np.arange(d)].astype(np.float64)
-        typical[np.isnan(typical)] = 0.0
-        density = np.count_nonzero(glance != typical) / glance.size
+        typical, tied = _glance(backend.to_host(X[:: 1 + n // GLANCE]))
+        density = 1 - tied.sum() / d
     low, high = within or (np.full(d, -np.inf), np.full(d, np.inf))
     # Sums are taken about the median, which neither an offset nor a wild value can move.
     mass, sums, squares, least, most = backend.moments(X, weight, typical, low, high)
     divisor = np.where(mass > 0, mass, 1.0)
-    variance = np.maximum(squares / divisor - (sums / divisor) ** 2, 0.0)
-    return Moments(mass, typical + sums / divisor, variance, least, most, typical, density, is_sparse)
+    shift = sums / divisor
+    variance = np.maximum(squares / divisor - shift**2, 0.0)
+    return Moments(mass, typical + shift, variance, least, most, typical, tied * mass.max(), density, is_sparse)
 
 
 def merged(found: Iterable[Moments | None]) -> Moments:
@@ -76,7 +83,10 @@ def merged(found: Iterable[Moments | None]) -> Moments:
     mean = largest.mean + sum(part.mass * (part.mean - largest.mean) for part in parts) / divisor
     variance = sum(part.mass * (part.variance + (part.mean - mean) ** 2) for part in parts) / divisor
     least, most = np.min([part.least for part in parts], 0), np.max([part.most for part in parts], 0)
-    return replace(largest, mass=mass, mean=mean, variance=variance, least=least, most=most)
+    typicals, ties = np.array([part.typical for part in parts]), np.array([part.ties for part in parts])
+    typical = typicals[ties.argmax(axis=0), np.arange(len(mass))]
+    ties = (ties * (typicals == typical)).sum(axis=0)
+    return replace(largest, mass=mass, mean=mean, variance=variance, least=least, most=most, typical=typical, ties=ties)
 
 
 def _measure_piece(piece: Piece, weighted: bool, within: Range) -> Moments | None:
@@ -88,14 +98,30 @@ def moments(parts: Partitions, weighted: bool = True, within: Range = None) -> M
     return merged(parts.gather(_measure_piece, weighted, within))
 
 
+def _leeway(plain: Moments, suspect: np.ndarray, remeasure: Callable[[Range], Moments]) -> np.ndarray | float:
+    """How many deviations out a value is wild.
+
+    In a column that is nearly all one value, such as amounts that are mostly 0, every other value is many deviations
+    out. There the limit grows, as if those others were the share `THIN` of the column.
+    """
+    if not (suspect & (plain.ties > plain.mass / 2)).any():
+        return OUTLYING
+    others = 1 - remeasure((plain.typical, plain.typical)).mass / np.where(plain.mass > 0, plain.mass, 1.0)
+    return OUTLYING / np.sqrt((others / THIN).clip(1e-16, 1.0))
+
+
 def without_wild_values(plain: Moments, remeasure: Callable[[Range], Moments]) -> tuple[np.ndarray, np.ndarray]:
     """Each column's mean and deviation, unmoved by a few values such as a sensor's -9999. A constant one's is 0."""
     mean, variance, least, most = plain.mean, plain.variance, plain.least, plain.most
-    unsettled = plain.varying
+
+    def beyond(reach: np.ndarray) -> np.ndarray:
+        return (least < mean - reach) | (most > mean + reach)
+
+    unsettled = plain.varying & beyond(OUTLYING * np.sqrt(variance))
+    leeway = _leeway(plain, unsettled, remeasure)
     for _ in range(2):
-        reach = OUTLYING * np.sqrt(variance)
-        unsettled = unsettled & ((least < mean - reach) | (most > mean + reach))
-        if not unsettled.any():
+        reach = leeway * np.sqrt(variance)
+        if not (unsettled := unsettled & beyond(reach)).any():
             break
         trimmed = remeasure((mean - reach, mean + reach))
         unsettled &= trimmed.varying
