@@ -103,3 +103,8 @@ def test_sparse_rows_are_never_made_dense(rng):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < X.shape[0] * X.shape[1] / 10
+
+
+def test_histograms_beyond_the_limit_are_refused():
+    with pytest.raises(ValueError, match=r"1,600,000,000.*Lower n_cells"):
+        GridKMedians(1000).fit(sparse.eye_array(1000, 50_000, format="csr"))

@@ -11,7 +11,7 @@ from scipy.special import xlogy
 
 from gpusvdd.backends import CPU
 from gpusvdd.backends.cpu.lof import networks
-from gpusvdd.backends.cpu.tiles import STRIP
+from gpusvdd.backends.cpu.panels import STRIP
 from gpusvdd.backends.protocol import Batch
 from gpusvdd.backends.space import ABSOLUTE, DOT, SQUARED, Space
 from tests import reference

@@ -30,6 +30,7 @@ from gpusvdd.solver.kmedians import Metric, assign, cluster, random_centres, see
 SAMPLE_ROWS, SAMPLE_PER_CLUSTER = 4096, 16
 FEW_CLUSTERS, RESTARTS, TRIAL_ITERATIONS = 64, 4, 2
 WIDEST = 60_000  # A squared distance between cells must fit 32 bits.
+MOST_COUNTERS = 1 << 30  # Of four bytes, held twice while the centres move.
 FULL_ENOUGH = 0.05  # With this share of their coordinates stored, sparse cells are slower than dense ones.
 Grid = tuple[np.ndarray, np.ndarray, int]
 
@@ -58,7 +59,8 @@ def _labels_of(cells: Distinct, centres: np.ndarray, metric: Metric) -> np.ndarr
 class GridKMedians(ClusterMixin, Estimator):
     """k-medians after cutting each column's range into cells, so that a row is a few bytes and equal cells merge.
 
-    Every column counts alike, whatever its units.
+    Every column counts alike, whatever its units. Sparse rows stay sparse on a CPU. The limits are 60,000 columns,
+    and 2^30 for `n_clusters * columns * n_cells`.
 
     Parameters
     ----------
@@ -134,13 +136,21 @@ class GridKMedians(ClusterMixin, Estimator):
     def _keeps_sparse(self, backend: Backend) -> bool:
         return backend is CPU
 
+    def _check_size(self, rows: int, columns: int) -> None:
+        if rows < self.n_clusters:
+            raise ValueError(f"n_samples={rows} should be >= n_clusters={self.n_clusters}.")
+        if columns > WIDEST:
+            raise ValueError(f"GridKMedians takes at most {WIDEST:,} columns; X has {columns:,}.")
+        if (counters := self.n_clusters * columns * self.n_cells) > MOST_COUNTERS:
+            raise ValueError(
+                f"n_clusters x columns x n_cells is {counters:,}, and the medians' histograms can have at most "
+                f"{MOST_COUNTERS:,} counters. Lower n_cells or n_clusters."
+            )
+
     def fit(self, X: Any, y: Any = None) -> Self:
         """Cluster the rows of `X`. `y` is ignored."""
         with self._fitting(X) as training:
-            if training.rows < self.n_clusters:
-                raise ValueError(f"n_samples={training.rows} should be >= n_clusters={self.n_clusters}.")
-            if training.columns > WIDEST:
-                raise ValueError(f"GridKMedians takes at most {WIDEST:,} columns; X has {training.columns:,}.")
+            self._check_size(training.rows, training.columns)
             rng, size = (
                 np.random.default_rng(self._seed()),
                 min(training.rows, max(SAMPLE_ROWS, SAMPLE_PER_CLUSTER * self.n_clusters)),

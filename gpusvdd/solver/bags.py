@@ -27,8 +27,10 @@ class Bagging:
     checkpoint: str | None = None
 
     def deal(self, piece: Piece) -> np.ndarray:
-        """Each row's bag: equal shares, at random."""
-        return piece_rng(piece, self.seed).permutation(len(piece)) % self.bags_per_part
+        """Each row's bag. Rows are dealt in rounds, each from a random bag on: a shuffle would miss the cache."""
+        count = self.bags_per_part
+        firsts = piece_rng(piece, self.seed).integers(count, size=(len(piece) // count + 1, 1), dtype=np.int32)
+        return ((firsts + np.arange(count, dtype=np.int32)) % count).ravel()[: len(piece)]
 
 
 def _bags_of(piece: Piece, plan: Bagging) -> list[Piece]:

@@ -98,7 +98,8 @@ def _scan(piece: Piece, boundary: Boundary) -> Suspects:
     points = piece.points(model.space)
     if boundary.course[0]:
         rows, gradient, level = _screened(piece, boundary)
-        violation, found = boundary.rise_below - gradient, xp.flatnonzero(gradient < level)
+        found = xp.flatnonzero(gradient < level)
+        violation = boundary.rise_below - gradient[found]
     else:
         outside = xp.ones(len(piece), bool)
         _unmark(outside, piece, boundary.ids)
@@ -109,9 +110,11 @@ def _scan(piece: Piece, boundary: Boundary) -> Suspects:
         )
         violation = xp.where(can_rise, boundary.rise_below - gradient, gradient - boundary.fall_above)
         found = xp.flatnonzero(violation > 0)
+        violation = violation[found]
     if len(found) > boundary.limit:
-        found = found[xp.argsort(-violation[found])[: boundary.limit]]
-    return Suspects(piece.take(rows[found]), gradient[found], violation[found], float(points.norms.max()))
+        worst = xp.argsort(-violation)[: boundary.limit]
+        found, violation = found[worst], violation[worst]
+    return Suspects(piece.take(rows[found]), gradient[found], violation, float(points.norms.max()))
 
 
 def scan_part(pieces: list[Piece], boundaries: list[Boundary | None]) -> list[Suspects | None]:

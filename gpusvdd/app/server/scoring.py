@@ -33,17 +33,20 @@ def parse_rows(body: bytes, columns: Sequence[str]) -> list[Row]:
     if not isinstance(rows, list):
         raise ValueError('The body must be {"rows": [{"column": value, ...}, ...]}.')
     _check_count(len(rows))
-    return [_cells(row, number, columns) for number, row in enumerate(rows, 1)]
+    with suppress(KeyError, TypeError):
+        cells = [[row[name] for name in columns] for row in rows]
+        if {list, dict}.isdisjoint(map(type, chain.from_iterable(cells))):
+            return cells
+    raise ValueError(next(f"Row {n}{fault}" for n, row in enumerate(rows, 1) if (fault := _fault(row, columns))))
 
 
-def _cells(row: object, number: int, columns: Sequence[str]) -> Row:
+def _fault(row: object, columns: Sequence[str]) -> str | None:
     if not isinstance(row, dict):
-        raise ValueError(f"Row {number} must be an object of column names and values.")
+        return " must be an object of column names and values."
     if missing := [name for name in columns if name not in row]:
-        raise ValueError(f"Row {number} lacks {', '.join(map(repr, missing))}.")
-    if odd := [name for name in columns if not isinstance(row[name], Cell)]:
-        raise ValueError(f"Row {number}, column {odd[0]!r} must be a number, text or null.")
-    return [row[name] for name in columns]
+        return f" lacks {', '.join(map(repr, missing))}."
+    odd = [name for name in columns if isinstance(row[name], list | dict)]
+    return f", column {odd[0]!r} must be a number, text or null." if odd else None
 
 
 def parse_csv(body: bytes, n_columns: int) -> pa.Table:

@@ -9,8 +9,9 @@ from scipy import sparse
 
 from gpusvdd.backends.cpu import cells as byte_cells
 from gpusvdd.backends.cpu import endings, equal_rows, lof, moments, pegasos, prepare, rows, smo
+from gpusvdd.backends.cpu.panels import Selection, panel_lanes
 from gpusvdd.backends.cpu.threads import aligned, forget_thread_limit, scratch, spread
-from gpusvdd.backends.cpu.tiles import Selection, panel_lanes, sweep
+from gpusvdd.backends.cpu.tiles import sweep
 from gpusvdd.backends.protocol import Backend, Batch, Moves
 from gpusvdd.backends.space import DOT, Array, Points, Space
 

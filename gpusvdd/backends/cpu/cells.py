@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpusvdd.backends.cpu.jit import inline, loop, require
-from gpusvdd.backends.cpu.rows import frozen
+from gpusvdd.backends.cpu.rows import frozen, in_runs
 from gpusvdd.backends.cpu.threads import claimed, scratch, spread, thread_count
 from gpusvdd.backends.cpu.vector import PANEL_BYTES, at, filled, if_less, load_panel, minimum, store, widened
 from gpusvdd.backends.space import Array
@@ -20,20 +20,28 @@ def coordinate(value: float, low: float, factor: float, top: int) -> Any:
 
 
 @loop
-def _to_cells(tickets: Any, X: Any, frame: Any, top: int, cells: Any) -> None:
-    d = X.shape[1]
-    low, factor = at(frame, 0), at(frame, d)
-    for i in claimed(at(tickets, 0)):
-        row, out = at(X, i * d), at(cells, i * cells.shape[1])
+def _to_cells(tickets: Any, X: Any, frame: Any, top: int, work: Any, cells: Any) -> None:
+    (n, d), run, flat = X.shape, frame.shape[1], at(work, 0)
+    low, factor, height = at(frame, 0), at(frame, run), run // d
+    for task in claimed(at(tickets, 0)):
+        first, count = task * height, min(height, n - task * height)
+        values = at(X, first * d)
+        for k in range(count * d):
+            flat[k] = coordinate(values[k], low[k], factor[k], top)
         for c in range(d):
-            out[c] = coordinate(row[c], low[c], factor[c], top)
+            for i in range(count):
+                at(cells, (first + i) * cells.shape[1])[c] = flat[i * d + c]
 
 
 def to_cells(X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> np.ndarray:
-    (n, d), frame = X.shape, np.array([low, factor])
-    require(frame.shape == (2, d))
-    cells = np.zeros((n, -(-d // 4) * 4), np.uint8)
-    spread(lambda tickets: _to_cells(tickets, frozen(X), frame, n_cells - 1, cells), n, X.size / 2)
+    (n, d), frame = X.shape, in_runs(low, factor, len(X))
+    require(low.shape == (d,))
+    cells, run = np.zeros((n, -(-d // 4) * 4), np.uint8), frame.shape[1]
+
+    def job(tickets: Any) -> None:
+        _to_cells(tickets, frozen(X), frame, n_cells - 1, scratch("run", run, "uint8"), cells)
+
+    spread(job, -(-X.size // run), X.size / 3)
     return cells
 
 

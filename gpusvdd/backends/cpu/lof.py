@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gpusvdd.backends.cpu.jit import helper, loop, require
+from gpusvdd.backends.cpu.panels import TILE_ROWS, Selection, arrays_of, fill, panel_lanes, stage, view
 from gpusvdd.backends.cpu.threads import claimed, scratch, spread
-from gpusvdd.backends.cpu.tiles import TILE_ROWS, Selection, arrays_of, fill, panel_lanes, stage, view
 from gpusvdd.backends.cpu.vector import (
     PANEL_REGISTERS,
     absolute,

@@ -7,7 +7,7 @@ from numba import njit
 from scipy import sparse
 
 from gpusvdd.backends.cpu.jit import loop, require
-from gpusvdd.backends.cpu.rows import frozen
+from gpusvdd.backends.cpu.rows import frozen, in_runs
 from gpusvdd.backends.cpu.threads import claimed, spread
 from gpusvdd.backends.cpu.vector import at
 from gpusvdd.backends.space import LARGEST, Array, Points, Space
@@ -23,13 +23,15 @@ def _squared_length(values: Any, count: int) -> float:
 
 @loop
 def _prepare_dense(tickets: Any, X: Any, frame: Any, largest: float, values: Any, norms: Any) -> None:
-    d = X.shape[1]
-    origin, factor = at(frame, 0), at(frame, d)
-    for i in claimed(at(tickets, 0)):
-        row, out = at(X, i * d), at(values, i * d)
-        for c in range(d):
-            out[c] = min(max((row[c] - origin[c]) * factor[c], -largest), largest)
-        at(norms, i)[0] = _squared_length(out, d)
+    (n, d), run = X.shape, frame.shape[1]
+    origin, factor, height = at(frame, 0), at(frame, run), run // d
+    for task in claimed(at(tickets, 0)):
+        first, count = task * height, min(height, n - task * height)
+        rows, out = at(X, first * d), at(values, first * d)
+        for k in range(count * d):
+            out[k] = min(max((rows[k] - origin[k]) * factor[k], -largest), largest)
+        for i in range(count):
+            at(norms, first)[i] = _squared_length(at(out, i * d), d)
 
 
 @loop
@@ -75,16 +77,17 @@ def prepare(X: Array, space: Space) -> Points:
         values, norms = _prepare_wide(X, space)
         return Points(space, values, norms, space.terms(values, norms, np))
     X = frozen(X.toarray() if sparse.issparse(X) else X)
-    n, frame, largest = len(X), np.array([space.origin, space.factor]), LARGEST[space.dtype]
+    n, largest = len(X), LARGEST[space.dtype]
     norms, cost = np.empty(n), X.size * 0.4 + 4 * n
     if space.sparse:
-        starts = np.zeros(n + 1, np.int64)
+        frame, starts = np.array([space.origin, space.factor]), np.zeros(n + 1, np.int64)
         spread(lambda tickets: _count_off_origin(tickets, X, frame, starts[1:]), n, cost / 2)
         np.cumsum(starts, out=starts)
         stored = np.empty(starts[-1], space.dtype), np.empty(starts[-1], np.int32), starts
         spread(lambda tickets: _prepare_sparse(tickets, X, frame, largest, stored, norms), n, 2 * cost)
         values = sparse.csr_matrix(stored, X.shape)
     else:
-        values = np.empty(X.shape, space.dtype)
-        spread(lambda tickets: _prepare_dense(tickets, X, frame, largest, values, norms), n, cost)
+        frame, values = in_runs(space.origin, space.factor, n), np.empty(X.shape, space.dtype)
+        runs = -(-X.size // frame.shape[1])
+        spread(lambda tickets: _prepare_dense(tickets, X, frame, largest, values, norms), runs, cost)
     return Points(space, values, norms, space.terms(values, norms, np))

@@ -10,6 +10,7 @@ from gpusvdd.backends.cpu.threads import claimed, spread
 from gpusvdd.backends.cpu.vector import at
 from gpusvdd.backends.space import Array
 
+RUN = 512  # Values of short rows that are taken together.
 BLOCK = 1 << 15  # Values in a task. Fixed, so that sums do not depend on the number of threads.
 
 
@@ -18,6 +19,12 @@ def frozen(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def in_runs(origin: np.ndarray, factor: np.ndarray, rows: int) -> np.ndarray:
+    """(2, run): both lines, repeated for a few rows. A loop over one short row would not fill a vector."""
+    frame = np.array([origin, factor])
+    return frame if rows < RUN or len(origin) > RUN // 8 else np.tile(frame, RUN // len(origin))
 
 
 def csr_arrays(X: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -9,9 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from gpusvdd.backends.cpu.cells import coordinate
-from gpusvdd.backends.cpu.jit import helper, inline, loop, require
+from gpusvdd.backends.cpu.jit import inline, loop, require
 from gpusvdd.backends.cpu.rows import csr_arrays
-from gpusvdd.backends.cpu.threads import claimed, spread
+from gpusvdd.backends.cpu.threads import claimed, scratch, spread
 from gpusvdd.backends.cpu.vector import at
 
 
@@ -42,7 +42,7 @@ def _cost(a: int, b: int, squared: bool) -> Any:
     return gap * gap if squared else abs(gap)
 
 
-@helper
+@loop
 def _by_column(centres: Any, blank: Any, squared: bool) -> tuple[Any, Any, Any]:
     """The centres that are not blank in each column, as starts and numbers; and their costs for a blank cell."""
     (count, d), owners, costs = centres.shape, np.empty(centres.size, np.int32), np.zeros(len(centres), np.int64)
@@ -58,31 +58,36 @@ def _by_column(centres: Any, blank: Any, squared: bool) -> tuple[Any, Any, Any]:
 
 
 @loop
-def _nearest(tickets: Any, cells: Any, blank: Any, centres: Any, squared: bool, found: Any) -> None:
+def _nearest(tickets: Any, cells: Any, blank: Any, known: Any, squared: bool, work: Any, found: Any) -> None:
     """A cost is that of the cell and that of the centre against the blank cell, corrected where both are not blank."""
-    (coordinates, columns, starts), (firsts, owners, blank_costs) = cells, _by_column(centres, blank, squared)
-    costs = blank_costs.copy()
+    coordinates, columns, starts = at(cells[0], 0), at(cells[1], 0), at(cells[2], 0)
+    centres, firsts, owners, blank_costs = at(known[0], 0), at(known[1], 0), at(known[2], 0), at(known[3], 0)
+    (count, d), costs = known[0].shape, at(work, 0)
+    for j in range(count):
+        costs[j] = blank_costs[j]
     for i in claimed(at(tickets, 0)):
-        alone = 0
+        alone, where, least = 0, 0, 1 << 62
         for k in range(starts[i], starts[i + 1]):
-            c = at(columns, k)[0]
-            usual = at(blank, c)[0]
-            own = at(coordinates, k)[0] ^ usual
+            c = columns[k]
+            own, usual = coordinates[k] ^ at(blank, c)[0], at(blank, c)[0]
             alone += _cost(own, usual, squared)
-            for place in range(at(firsts, c)[0], at(firsts, c)[1]):
-                j, other = owners[place], centres[owners[place], c]
+            for place in range(firsts[c], firsts[c + 1]):
+                j, other = owners[place], centres[owners[place] * d + c]
                 costs[j] += _cost(own, other, squared) - _cost(other, usual, squared) - _cost(own, usual, squared)
-        where = costs.argmin()
-        found[0][i], found[1][i] = where, alone + costs[where]
-        for j in range(len(costs)):
-            costs[j] = blank_costs[j]
+        for j in range(count):
+            where, least, costs[j] = j if costs[j] < least else where, min(costs[j], least), blank_costs[j]
+        at(found[0], i)[0], at(found[1], i)[0] = where, alone + least
 
 
 def nearest(cells: Any, centres: np.ndarray, squared: bool, blank: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     require(centres.shape[1:] == blank.shape and centres.dtype == np.uint8 and len(centres) > 0)
-    n, stored = cells.shape[0], csr_arrays(cells)
-    found, cost = (np.empty(n, np.int64), np.empty(n)), cells.nnz + n * (4 + len(centres))
-    spread(lambda tickets: _nearest(tickets, stored, blank, centres, squared, found), n, cost)
+    n, stored, known = cells.shape[0], csr_arrays(cells), (centres, *_by_column(centres, blank, squared))
+    found = np.empty(n, np.int64), np.empty(n)
+
+    def job(tickets: Any) -> None:
+        _nearest(tickets, stored, blank, known, squared, scratch("costs", len(centres), "int64"), found)
+
+    spread(job, n, cells.nnz + n * (4 + len(centres)))
     return found
 
 
