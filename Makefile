@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := $(CURDIR)/.venv/lowest
 REPORT ?= gpu-report
 CUDA_TESTS := $(addprefix tests/test_,$(addsuffix .py,primitives svdd one_class_svm reductions cascade lof kmedians cuda))
 
-.PHONY: demo test lint bench gpu-check
+.PHONY: demo test test-lowest lint bench gpu-check
 
 # One stamp for each set of extras, so that the demo does not wait for the test tools.
 .venv/.with-%: pyproject.toml
@@ -17,6 +18,13 @@ demo: .venv/.with-plot
 
 test: .venv/.with-test
 	$(BIN)/python -m pytest
+
+# The libraries at the lowest versions that pyproject.toml allows, and the test tools at their newest.
+test-lowest: .venv/.with-lint
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct --editable ".[dask,serve,plot]"
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --editable ".[test]"
+	NUMBA_CACHE_DIR=$(LOWEST)/numba $(LOWEST)/bin/python -m pytest
 
 lint: .venv/.with-test .venv/.with-lint
 	$(BIN)/ruff check .

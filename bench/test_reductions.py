@@ -1,12 +1,14 @@
-"""The published entropy experiment, and the three ways to merge bags."""
+"""The published entropy experiment, the three ways to merge bags, and the two rules of a sphere per class."""
 
 import tracemalloc
 
 import numpy as np
 import pytest
+from sklearn import datasets
+from sklearn.model_selection import train_test_split
 
 from bench.data import at_most, mixture
-from gpusvdd import SVDD, BaggedSVDD, EntropySVDD
+from gpusvdd import SVDD, BaggedSVDD, EntropySVDD, SVDDClassifier
 from gpusvdd.metrics import g_mean
 
 
@@ -46,3 +48,13 @@ def test_merges(race, rows, merge, n_bags):
     race.record(
         fit_s=seconds, plain_s=plain_seconds, flagged=ours.mean(), agreement=(ours & exact).sum() / (ours | exact).sum()
     )
+
+
+@pytest.mark.parametrize("most_in_first_class", [None, 5])
+@pytest.mark.parametrize("name", ["iris", "wine", "digits", "breast_cancer"])
+def test_rules(race, name, most_in_first_class):
+    X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
+    X, X_test, y, y_test = train_test_split(X, y, test_size=0.3, random_state=0, stratify=y)
+    kept = (y != 0) | (np.cumsum(y == 0) <= (most_in_first_class or len(y)))
+    models = {rule: SVDDClassifier(rule=rule).fit(X[kept], y[kept]) for rule in ("ratio", "nearest")}
+    race.record(**{rule: 100 * model.score(X_test, y_test) for rule, model in models.items()})
