@@ -32,6 +32,26 @@ def test_far_rows_on_the_boundary(rng, company):
     assert model._space["dtype"] == ("float32" if company == 1 else "float64")
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("fill", [-9999, 1e15, 1e20, 9.96921e36])
+@pytest.mark.parametrize("step", [100, 500])
+@pytest.mark.parametrize("seed", range(3))
+def test_fill_values(fill, step, seed):
+    X = np.random.default_rng(seed).normal(size=(20_000, 3))
+    tame, X[::step, 0] = X.copy(), fill
+    tame[::step, 0] = 1000
+    model = SVDD(0.1, gamma=2).fit(X)
+    assert_array_equal(model.predict(X) < 0, model.decision_function(X) < 0)
+    assert_allclose(model.decision_function(X), SVDD(0.1, gamma=2).fit(tame).decision_function(tame), atol=2e-3)
+
+
+def test_a_fill_value_in_a_sparse_matrix_is_named(rng):
+    X = sparse.random_array((2000, 20), density=0.1, format="csr", rng=rng)
+    X.data[7] = 1e20
+    with pytest.raises(ValueError, match="fill values"):
+        SVDD().fit(X)
+
+
 def test_linear_models_far_from_the_origin():
     X, y = table(300)
     near, far = SVC(kernel="linear", tol=1e-6).fit(X, y), CascadeSVC(kernel="linear", tol=1e-6).fit(X + 1e7, y)

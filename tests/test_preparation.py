@@ -6,12 +6,14 @@ from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 import gpusvdd
+from gpusvdd.backends import CPU
 from gpusvdd.io import tables
 from gpusvdd.io.moments import robust_moments
 from gpusvdd.io.pieces import Pieces
 from gpusvdd.io.preparation import Preparation
 from gpusvdd.io.survey import survey
 from gpusvdd.io.table_model import TableModel
+from gpusvdd.partitions.moments import measure, merged
 from tests.commands import SENSORS, run, saved, sensor_log
 
 
@@ -66,6 +68,11 @@ def test_a_column_that_is_busy_in_the_largest_piece_alone_is_still_mostly_zero()
     rows = np.r_[np.random.default_rng(0).random(100), np.zeros(9900)][:, None]
     moments = robust_moments(Pieces(np.split(rows, range(100, 10_000, 90))))
     np.testing.assert_allclose(moments, [[rows.mean()], [rows.std()]])
+
+
+def test_a_small_piece_of_fill_values_does_not_set_the_origin():
+    pieces = np.split(np.r_[np.random.default_rng(0).normal(size=4000), np.full(200, 1e9)][:, None], [2000, 4000])
+    assert abs(merged(measure(CPU, rows, np.ones(len(rows))) for rows in pieces).typical) < 1
 
 
 def test_moments_merge_and_ignore_gaps_and_wild_values():

@@ -169,5 +169,13 @@ def test_columns_that_are_mostly_one_value_keep_their_spread(rng, container, usu
     model = SVDD().fit(container(X[:3000]))
     assert_allclose(model._space["deviation"], X[:3000].std(axis=0))
     assert np.mean(model.predict(container(X[3000:])) < 0) < 0.1
-    X[5, 0] = -9999
-    assert_allclose(SVDD().fit(container(X[:3000]))._space["deviation"], model._space["deviation"], rtol=0.02)
+    X[5, 0] = X[10:30, 1] = -9999
+    assert_allclose(SVDD().fit(container(X[:3000]))._space["deviation"], model._space["deviation"], rtol=0.03)
+
+
+def test_the_usual_value_is_found_by_weight_and_whatever_the_cycle(rng):
+    X, weight = np.r_[rng.lognormal(3, 1, 30), np.zeros(20)][:, None], np.repeat([1, 150], [30, 20])
+    assert_allclose(SVDD().fit(X, sample_weight=weight)._space["deviation"], X.repeat(weight).std())
+    X = np.zeros((3099, 1))
+    X[::100] = rng.lognormal(3, 1, (31, 1))
+    assert_allclose(SVDD().fit(X)._space["deviation"], X.std())

@@ -88,7 +88,7 @@ def test_the_numbered_header_of_pandas_is_a_header():
             b"pump,flow,heat\na,1,2\nb,3,4\nGrand Total,4,6\n\n",
             "row 3, column 'pump': .* row of totals",
         ),
-        (b"flow,flow\n1,2\n", "more than one column named 'flow'"),
+        (b"flow,flow\n1,2\n3,4\n", "more than one column named 'flow'"),
         (b"flow,hot\n1,2\n", "log.csv has no column 'heat'. It has 'flow', 'hot'"),
         (b"flow,Heat,HEAT\n1,2,3\n", "no column 'heat'"),
         ("flow,°C\n1,2\n".encode("cp1252"), "log.csv is not utf-8 text.*--encoding"),

@@ -86,7 +86,8 @@ class Space:
     def error(self, norm: float) -> float:
         """The relative error to expect of a kernel value, for a prepared row of squared length `norm`."""
         floor = ERROR_FLOOR[self.dtype]
-        if not self.gaussian:
+        # Float64 differences round no more than the input itself did.
+        if not self.gaussian or self.precision == (True, True):
             return floor
         rounding, reach = EPSILON[self.dtype], norm / self.exponent_unit
         if self.form == SQUARED:

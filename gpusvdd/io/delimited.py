@@ -20,7 +20,7 @@ PIECE_CHARACTERS = 1 << 23
 _LONGEST_ROW = 1 << 25
 _HEAD_ROWS = 500
 _MOST_COLUMNS = 20_000
-_TOTALS = re.compile(r"(?i)\s*((grand |sub-? ?)?totals?|sum)\s*:?\s*")
+_TOTALS = re.compile(r"(?i)\s*(grand |sub-? ?)?totals?\s*:?\s*")
 _POINT, _COMMA, _TIME = re.compile(cells.NUMBER["."]), re.compile(cells.NUMBER[","]), re.compile(cells.TIME)
 
 
@@ -57,9 +57,9 @@ def read(stream: IO[str], text: str, source: str, decimal: str) -> Iterator[pa.T
 def _refuse_totals(table: pa.Table) -> None:
     """A spreadsheet's last row may be its totals, which would be learned as normal or raise a false alarm."""
     last = table.num_rows - 1
-    for name in table.column_names[:2] if last > 0 else ():
-        if _TOTALS.fullmatch(cell := table[name][last].as_py()) and pc.index(table[name], cell).as_py() == last:
-            raise ValueError(f"{cells.quoted(table, last, name)} marks a row of totals, which is not data. Remove it.")
+    for name, column in zip(table.column_names, table.columns[:2] if last > 0 else (), strict=False):
+        if _TOTALS.fullmatch(cell := column[last].as_py()) and pc.index(column, cell).as_py() == last:
+            raise ValueError(f"{cells.where(table, last, name)}: {cell!r} marks a row of totals. Remove that row.")
 
 
 def _end_of_rows(text: str, delimiter: str) -> int:

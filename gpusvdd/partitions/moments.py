@@ -11,10 +11,12 @@ from gpusvdd.backends.space import Array
 from gpusvdd.partitions import Partitions
 from gpusvdd.partitions.piece import Piece
 
-GLANCE = 31  # Rows from which to guess each column's median.
+# Where to glance for each column's median, as shares of the weight. Even steps could match a cycle in the data.
+GLANCE = (np.arange(31) + np.random.default_rng(0).random(31)) / 31
 THIN = 0.25
 Range = tuple[np.ndarray, np.ndarray] | None
 OUTLYING = 6.0  # Deviations beyond which a value is left out of its column's moments.
+OUTLYING_AMOUNT = 30.0  # The same for a thin column, in root mean squares of the values that are not its usual one.
 
 
 @dataclass(frozen=True)
@@ -58,12 +60,18 @@ def measure(backend: Backend, X: Array, weight: Array, within: Range = None) -> 
     n, d = X.shape
     if not n:
         return None
-    if is_sparse := sparse.issparse(X):
-        typical, tied, density = np.zeros(d), 1 - np.bincount(X.indices, minlength=d) / n, X.nnz / n / d
-        if len(full := np.flatnonzero(tied <= 0.5)):
-            typical[full], tied[full] = _glance(X[:: 1 + n // GLANCE][:, full].toarray())
+    if weight.min() == weight.max():
+        rows = backend.asarray((GLANCE * n).astype(np.int64))
     else:
-        typical, tied = _glance(backend.to_host(X[:: 1 + n // GLANCE]))
+        edges = weight.cumsum()
+        rows = backend.xp.searchsorted(edges, backend.asarray(GLANCE) * edges[-1])
+    if is_sparse := sparse.issparse(X):
+        glance, typical, density = X[rows], np.zeros(d), X.nnz / n / d
+        tied = 1 - np.bincount(glance.indices, minlength=d) / len(rows)
+        if len(full := np.flatnonzero(tied <= 0.5)):
+            typical[full], tied[full] = _glance(glance[:, full].toarray())
+    else:
+        typical, tied = _glance(backend.to_host(X.take(rows, axis=0)))
         density = 1 - tied.sum() / d
     low, high = within or (np.full(d, -np.inf), np.full(d, np.inf))
     # Sums are taken about the median, which neither an offset nor a wild value can move.
@@ -86,6 +94,7 @@ def merged(found: Iterable[Moments | None]) -> Moments:
     typicals, ties = np.array([part.typical for part in parts]), np.array([part.ties for part in parts])
     typical = typicals[ties.argmax(axis=0), np.arange(len(mass))]
     ties = (ties * (typicals == typical)).sum(axis=0)
+    typical = np.where(ties > mass / 2, typical, largest.typical)  # A small constant part must not set the origin.
     return replace(largest, mass=mass, mean=mean, variance=variance, least=least, most=most, typical=typical, ties=ties)
 
 
@@ -98,33 +107,34 @@ def moments(parts: Partitions, weighted: bool = True, within: Range = None) -> M
     return merged(parts.gather(_measure_piece, weighted, within))
 
 
-def _leeway(plain: Moments, suspect: np.ndarray, remeasure: Callable[[Range], Moments]) -> np.ndarray | float:
-    """How many deviations out a value is wild.
-
-    In a column that is nearly all one value, such as amounts that are mostly 0, every other value is many deviations
-    out. There the limit grows, as if those others were the share `THIN` of the column.
-    """
+def _unusual_share(plain: Moments, suspect: np.ndarray, remeasure: Callable[[Range], Moments]) -> np.ndarray:
+    """The share of each column that differs from its usual value; 1 where that cannot matter, to save a pass."""
     if not (suspect & (plain.ties > plain.mass / 2)).any():
-        return OUTLYING
-    others = 1 - remeasure((plain.typical, plain.typical)).mass / np.where(plain.mass > 0, plain.mass, 1.0)
-    return OUTLYING / np.sqrt((others / THIN).clip(1e-16, 1.0))
+        return np.ones(len(suspect))
+    usual = remeasure((plain.typical, plain.typical)).mass
+    return np.maximum(1 - usual / np.where(plain.mass > 0, plain.mass, 1.0), 1e-16)
 
 
 def without_wild_values(plain: Moments, remeasure: Callable[[Range], Moments]) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean and deviation, unmoved by a few values such as a sensor's -9999. A constant one's is 0."""
+    """Each column's mean and deviation, unmoved by a few values such as a sensor's -9999. A constant one's is 0.
+
+    In a thin column, such as amounts that are mostly 0, ordinary values are many deviations out. There the first
+    cut only finds their size, and the second takes back all that are not far beyond it.
+    """
     mean, variance, least, most = plain.mean, plain.variance, plain.least, plain.most
 
     def beyond(reach: np.ndarray) -> np.ndarray:
         return (least < mean - reach) | (most > mean + reach)
 
     unsettled = plain.varying & beyond(OUTLYING * np.sqrt(variance))
-    leeway = _leeway(plain, unsettled, remeasure)
-    for _ in range(2):
-        reach = leeway * np.sqrt(variance)
-        if not (unsettled := unsettled & beyond(reach)).any():
+    unusual = _unusual_share(plain, unsettled, remeasure)
+    thin = unsettled & (unusual < THIN)
+    for limit in (OUTLYING, np.where(thin, OUTLYING_AMOUNT / np.sqrt(unusual), OUTLYING)) if unsettled.any() else ():
+        reach = limit * np.sqrt(variance)
+        if not (unsettled := thin | (unsettled & beyond(reach))).any():
             break
         trimmed = remeasure((mean - reach, mean + reach))
-        unsettled &= trimmed.varying
+        unsettled &= trimmed.varying & (plain.mass - trimmed.mass <= plain.mass * unusual / 2)
         mean, variance = np.where(unsettled, trimmed.mean, mean), np.where(unsettled, trimmed.variance, variance)
         least, most = trimmed.least, trimmed.most
     constant = np.where(plain.mass > 0, plain.least, 0.0)

@@ -89,15 +89,16 @@ class Expansion:
         factor = backend.asarray(math.sqrt(self.space.gamma) / self.space.deviation)
 
         def exponents(differences: Array) -> Array:
-            differences *= factor
-            return xp.einsum("ij,ij->i", differences, differences)
+            scaled = differences * factor
+            return xp.einsum("ij,ij->i", scaled, scaled)
 
-        from_focus = exponents(Z - focus.take(cluster, axis=0))
+        offsets = Z - focus.take(cluster, axis=0)
+        from_focus = exponents(offsets)
         p = self.coef * xp.exp(-xp.minimum(from_focus, 500.0))
         p = xp.maximum(p / xp.bincount(cluster, p, size)[cluster], 1e-300)
-        means = backend.group_sums(Z, p, cluster, size)
-        # The spread about `m` is that about the focus, less their distance. It cancels, so it is rounded up.
+        shifts = backend.group_sums(offsets, p, cluster, size)
+        # The spread about `m` is that about the focus, less the shift between them. It cancels, so it is rounded up.
         logs = xp.bincount(cluster, p * (xp.log(self.coef / p) - from_focus * (1 + 1e-10)), size)
-        logs += xp.minimum(exponents(means - focus), 1e300)
+        logs += xp.minimum(exponents(shifts), 1e300)
         used = xp.flatnonzero(xp.bincount(cluster, minlength=size))
-        return Expansion(backend, self.space, means[used], xp.exp(logs[used]))
+        return Expansion(backend, self.space, (focus + shifts)[used], xp.exp(logs[used]))

@@ -95,7 +95,13 @@ def solve_pools(pools: list[Pool]) -> list[Pool]:
         group = alike[: first.piece.backend.batch_limit]
         unsolved, space = [pools[index] for index in group], first.space
         points = join([pool.piece for pool in unsolved]).points(space)
-        hopeless = space.finer is not None and space.error(float(points.norms.max())) > ROUGHEST
+        error = space.error(float(points.norms.max()))
+        if error > 1 and not space.finer:
+            raise ValueError(
+                "A value is too far from the others for a sparse matrix, whose distances come from dot products. "
+                "Remove fill values such as 1e20, scale the columns, or pass a dense array."
+            )
+        hopeless = space.finer is not None and error > ROUGHEST
         for index, pool in zip(group, unsolved if hopeless else _descend(unsolved, points), strict=True):
             if pool.space.finer and (hopeless or _too_rough(pool)):
                 pools[index] = pool.in_space(pool.space.finer)
