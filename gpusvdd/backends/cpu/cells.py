@@ -21,16 +21,18 @@ def coordinate(value: float, low: float, factor: float, top: int) -> Any:
 
 @loop
 def _to_cells(tickets: Any, X: Any, frame: Any, top: int, work: Any, cells: Any) -> None:
-    (n, d), run, flat = X.shape, frame.shape[1], at(work, 0)
+    (n, d), run, width = X.shape, frame.shape[1], cells.shape[1]
     low, factor, height = at(frame, 0), at(frame, run), run // d
     for task in claimed(at(tickets, 0)):
         first, count = task * height, min(height, n - task * height)
-        values = at(X, first * d)
+        values, out = at(X, first * d), at(cells, first * width)
+        padded = count > 1 and width > d  # Then the run's coordinates do not lie end to end.
+        flat = at(work, 0) if padded else out
         for k in range(count * d):
             flat[k] = coordinate(values[k], low[k], factor[k], top)
-        for c in range(d):
+        for c in range(d if padded else 0):
             for i in range(count):
-                at(cells, (first + i) * cells.shape[1])[c] = flat[i * d + c]
+                out[i * width + c] = flat[i * d + c]
 
 
 def to_cells(X: Array, low: np.ndarray, factor: np.ndarray, n_cells: int) -> np.ndarray:
