@@ -1,5 +1,7 @@
 """CascadeSVC beside scikit-learn's SVC, and Pegasos beside a row-at-a-time loop."""
 
+import warnings
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -120,3 +122,13 @@ def test_works_inside_calibration():
 def test_bad_labels_are_named(rng, y, cause):
     with pytest.raises(ValueError, match=cause):
         CascadeSVC().fit(rng.normal(size=(6, 2)), y)
+
+
+@pytest.mark.parametrize("dtype", [int, str, float])
+def test_labels_that_are_nearly_all_different_warn_as_scikit_learns_do(rng, dtype):
+    X, y, said = rng.normal(size=(24, 2)), np.arange(24).astype(dtype), []
+    for kind in (CascadeSVC, SVC):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            kind().fit(X, y)
+        said.append({str(warning.message) for warning in caught})
+    assert said[0] == said[1]

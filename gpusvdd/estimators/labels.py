@@ -18,10 +18,7 @@ def required(y: Any, estimator: Any) -> Any:
 
 
 def classes_of(y: Any) -> np.ndarray:
-    labels = as_vector(y)
-    if labels.ndim == 1 and labels.dtype.kind in "biuU":  # Always classes, and the checks take longer than a small fit.
-        return np.unique(labels)
-    labels = column_or_1d(labels, warn=True)
+    labels = column_or_1d(as_vector(y), warn=True)
     if labels.dtype.kind in "fO":
         import pandas as pd
 
