@@ -52,10 +52,12 @@ def results(model, X):
     return model.decision_function(X) if detects else model.predict(X)
 
 
+def fitted(model, table):
+    return model.fit(table.drop(columns="y"), table["y"]) if "y" in table.columns else model.fit(table)
+
+
 def fit(method, data, out):
-    table = pd.read_parquet(data)
-    labels = table.pop("y") if "y" in table else None
-    joblib.dump(peer(method).fit(table, labels), out)
+    joblib.dump(fitted(peer(method), pd.read_parquet(data)), out)
 
 
 def score(model, data, out):

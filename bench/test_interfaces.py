@@ -15,7 +15,7 @@ from distributed import Client
 
 import gpusvdd
 from bench.data import mixture
-from bench.peers import peer, results
+from bench.peers import fitted, peer, results
 from bench.test_server import started
 from gpusvdd.app.fitting import ESTIMATORS
 from gpusvdd.partitions.cluster import LOOPBACK
@@ -32,10 +32,6 @@ def client():
 
 def command(*words):
     return lambda: subprocess.run(list(map(str, words)), check=True, capture_output=True)
-
-
-def fitted(model, table):
-    return model.fit(table.drop(columns="y"), table["y"]) if "y" in table.columns else model.fit(table)
 
 
 def request_times(race, server, X):

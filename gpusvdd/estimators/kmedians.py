@@ -204,7 +204,8 @@ class GridKMedians(ClusterMixin, Estimator):
         return min(trials, key=attrgetter("cost")).centres
 
     def _cluster_numbers(self, backend: Backend, X: Array) -> Array:
-        (backend, cells), centres = _as_cells(backend, X, self._grid), backend.asarray(self._centres)
+        backend, cells = _as_cells(backend, X, self._grid)
+        centres = backend.asarray(self._centres)
         return backend.nearest_cell(cells, centres, self._grid[2], self._squared)[0].astype(np.int32)
 
     def predict(self, X: Any) -> Any:

@@ -129,7 +129,7 @@ def without_wild_values(plain: Moments, remeasure: Callable[[Range], Moments]) -
     unsettled = plain.varying & beyond(OUTLYING * np.sqrt(variance))
     unusual = _unusual_share(plain, unsettled, remeasure)
     thin = unsettled & (unusual < THIN)
-    for limit in (OUTLYING, np.where(thin, OUTLYING_AMOUNT / np.sqrt(unusual), OUTLYING)) if unsettled.any() else ():
+    for limit in (OUTLYING, np.where(thin, OUTLYING_AMOUNT / np.sqrt(unusual), OUTLYING)):
         reach = limit * np.sqrt(variance)
         if not (unsettled := thin | (unsettled & beyond(reach))).any():
             break

@@ -10,8 +10,8 @@ from gpusvdd.backends.cpu.rows import frozen
 from gpusvdd.backends.cpu.threads import claimed, spread
 from gpusvdd.backends.cpu.vector import at
 
-FACTORS = 1024
-_FACTORS = np.random.default_rng(0).integers(2**63, size=FACTORS, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
+FACTOR_COUNT = 1024
+_FACTORS = np.random.default_rng(0).integers(2**63, size=FACTOR_COUNT, dtype=np.uint64) * np.uint64(2) + np.uint64(1)
 _EVEN_ROWS = np.empty(0, np.int64)
 
 
@@ -33,9 +33,9 @@ def _words_of(rows: Any, i: int) -> tuple[Any, int]:
 def _hash_rows(tickets: Any, arrays: Any, labels: Any, multipliers: Any, hashes: Any) -> None:
     rows, factors = _pointers(arrays), at(multipliers, 0)
     for i in claimed(at(tickets, 0)):
-        (row, length), mixed = _words_of(rows, i), np.uint64(at(labels, i)[0]) * factors[FACTORS - 1]
-        for first in range(0, length, FACTORS):
-            for c in range(min(FACTORS, length - first)):
+        (row, length), mixed = _words_of(rows, i), np.uint64(at(labels, i)[0]) * factors[FACTOR_COUNT - 1]
+        for first in range(0, length, FACTOR_COUNT):
+            for c in range(min(FACTOR_COUNT, length - first)):
                 mixed += np.uint64(row[first + c]) * factors[c]
             mixed = (mixed ^ (mixed >> np.uint64(29))) * factors[0]
         at(hashes, i)[0] = mixed

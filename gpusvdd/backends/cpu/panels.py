@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpusvdd.backends.cpu.jit import helper, inline, loop
+from gpusvdd.backends.cpu.rows import csr_arrays, frozen
 from gpusvdd.backends.cpu.threads import aligned
 from gpusvdd.backends.cpu.vector import (
     PANEL_BYTES,
@@ -26,7 +27,7 @@ from gpusvdd.backends.space import DOT, SQUARED, Points
 
 TILE_ROWS = 4
 STRIP, STRIP_ROWS = 1024, 64  # A wider panel outgrows the cache, so each strip of columns meets many rows in turn.
-_NO_INDICES, _NO_STARTS = np.empty(0, np.int32), np.empty(0, np.int64)
+_NO_INDICES, _NO_STARTS = frozen(np.empty(0, np.int32)), np.empty(0, np.int64)
 _NO_LIST, _ZERO = np.empty((1, 0), np.int32), np.zeros(1, np.int64)
 
 
@@ -164,9 +165,9 @@ def arrays_of(points: Points) -> tuple[Any, ...]:
     if "arrays" not in points.cache:
         values = points.values
         if isinstance(values, np.ndarray):
-            stored = values.reshape(-1), _NO_INDICES, _NO_STARTS
+            stored = frozen(values).reshape(-1), _NO_INDICES, _NO_STARTS
         else:
-            stored = values.data, values.indices.astype(np.int32, copy=False), values.indptr.astype(np.int64)
+            stored = csr_arrays(values)
         points.cache["arrays"] = (*stored, points.terms, values.shape[1])
     return points.cache["arrays"]
 
